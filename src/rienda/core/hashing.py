@@ -1,0 +1,40 @@
+"""Ids, and hashes that reveal nothing to whoever lacks the installation's secret."""
+
+from hashlib import blake2s
+from random import SystemRandom
+from time import time_ns
+
+import msgspec
+from xxhash import xxh3_128_digest
+
+_random = SystemRandom()
+_sorted_json = msgspec.json.Encoder(order="sorted").encode
+
+
+def new_id(kind: str) -> str:
+    """Ids sort by time, which keeps inserts at the end of an index."""
+    return f"{kind}_{time_ns() // 1_000_000:011x}{_random.getrandbits(44):011x}"
+
+
+def canonical(arguments: str) -> bytes:
+    """A tool's arguments, whatever their key order and white space."""
+    try:
+        return _sorted_json(msgspec.json.decode(arguments))
+    except (msgspec.DecodeError, RecursionError):
+        return " ".join(arguments.split()).encode()
+
+
+class Secret:
+    def __init__(self, value: bytes) -> None:
+        self._value = value
+
+    def derive(self, purpose: str) -> bytes:
+        """32 bytes for one purpose, from which no other purpose's can be told."""
+        return blake2s(purpose.encode(), key=self._value, person=b"derive").digest()
+
+    def hash(self, data: bytes) -> str:
+        # Large bodies go through the fast hash first; the keyed one then hides its result.
+        return blake2s(xxh3_128_digest(data), key=self._value, digest_size=16).hexdigest()
+
+    def hash_call(self, tool: str, arguments: str) -> str:
+        return self.hash(tool.encode() + b"\0" + canonical(arguments))
