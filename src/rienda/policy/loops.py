@@ -1,0 +1,8 @@
+"""`loops`."""
+
+from rienda.policy.section import Positive, Section
+
+
+class Loops(Section, frozen=True):
+    enabled: bool = True
+    max_repeats: Positive | None = None

@@ -1,0 +1,7 @@
+"""`pii`."""
+
+from rienda.policy.section import Section
+
+
+class Pii(Section, frozen=True):
+    enabled: bool = True

@@ -1,0 +1,178 @@
+"""Reads a YAML or JSON file into typed sections, and says on which line a fault is."""
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Generic, NoReturn, TypeVar
+
+import msgspec
+import yaml
+from msgspec import inspect
+
+from rienda.core.errors import SetupError
+from rienda.policy.section import BadSetting, Place, nearest
+
+T = TypeVar("T")
+
+MAX_FILE_BYTES = 16 * 2**20
+MAX_VALUES = 1_000_000  # aliases can make a small file huge
+MAX_DEPTH = 64
+
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
+_MAPPINGS, _LISTS = (inspect.StructType, inspect.DictType), (inspect.ListType, inspect.VarTupleType)
+_WANTED = {
+    inspect.StructType: "a mapping of settings",
+    inspect.DictType: "a mapping",
+    inspect.ListType: "a list",
+    inspect.VarTupleType: "a list",
+    inspect.IntType: "a whole number",
+    inspect.FloatType: "a number",
+    inspect.BoolType: "true or false",
+    inspect.StrType: "text",
+}
+
+
+def _bare(kind: inspect.Type) -> inspect.Type:
+    return kind.type if isinstance(kind, inspect.Metadata) else kind
+
+
+def _describe(kind: inspect.Type) -> str:
+    if isinstance(kind, inspect.Metadata):
+        return str((kind.extra_json_schema or {}).get("description") or _describe(kind.type))
+    if isinstance(kind, inspect.LiteralType):
+        return " or ".join(f"`{value}`" for value in kind.values)
+    if isinstance(kind, inspect.IntType | inspect.FloatType) and kind.ge is not None:
+        return f"{_WANTED[type(kind)]} from {kind.ge:,}" + (f" to {kind.le:,}" if kind.le is not None else "")
+    return _WANTED.get(type(kind), "empty")
+
+
+class Reader(Generic[T]):
+    """`value` is the file's contents. `fail` reports a fault that is found later, at its line."""
+
+    def __init__(self, path: Path, kind: type[T]) -> None:
+        self.path = path
+        self._lines: dict[Place, int] = {}
+        self._values = 0
+        self._yaml = yaml.constructor.SafeConstructor()
+        try:
+            with path.open("rb") as file:
+                source = file.read(MAX_FILE_BYTES + 1)
+            if len(source) > MAX_FILE_BYTES:
+                raise SetupError(f"{path} is over {MAX_FILE_BYTES // 2**20} MB.")
+            self._check_depth(source)
+            root = yaml.compose(source, yaml.CSafeLoader) or yaml.ScalarNode("tag:yaml.org,2002:null", "")
+            self.value: T = self._read(root, _type_info(kind), ())
+        except OSError as error:
+            raise SetupError(f"Can't read {path}: {error.strerror}.") from None
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise SetupError(f"{path}, line {line}: this is not valid YAML: {error.problem}.") from None
+        except yaml.YAMLError:
+            raise SetupError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+
+    def fail(self, place: Place, problem: str) -> NoReturn:
+        line = next((self._lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in self._lines), 1)
+        name = f"`{'.'.join(map(str, place))}`" if place else "the file"
+        raise SetupError(f"{self.path}, line {line}: {name} {problem}")
+
+    def _check_depth(self, source: bytes) -> None:
+        """Before composing, which recurses in C."""
+        depth = 0
+        for event in yaml.parse(source, yaml.CSafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                self.fail((), f"is nested more than {MAX_DEPTH} deep.")
+
+    def _read(self, node: yaml.Node, kind: inspect.Type, place: Place) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES or len(place) > MAX_DEPTH:
+            self.fail(place[:3], "is too large or too deep, once its aliases are followed.")
+        choices = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
+        if node.tag.endswith(":null"):
+            if any(isinstance(choice, inspect.NoneType | inspect.AnyType) for choice in choices):
+                return None
+            if isinstance(_bare(choices[0]), _MAPPINGS + _LISTS):  # a heading whose lines are all commented out
+                node = (yaml.MappingNode if isinstance(_bare(choices[0]), _MAPPINGS) else yaml.SequenceNode)("", [])
+        # Text comes last, since any scalar can be read as text.
+        for choice in sorted(map(_bare, choices), key=lambda each: isinstance(each, inspect.StrType)):
+            anything = isinstance(choice, inspect.AnyType)
+            if isinstance(node, yaml.MappingNode) and (anything or isinstance(choice, _MAPPINGS)):
+                return self._mapping(node, choice, place)
+            if isinstance(node, yaml.SequenceNode) and (anything or isinstance(choice, _LISTS)):
+                return self._list(node, choice, place)
+            if isinstance(node, yaml.ScalarNode) and (value := self._scalar(node, choice)) is not None:
+                return value
+        wanted = " or ".join(_describe(choice) for choice in choices if not isinstance(choice, inspect.NoneType))
+        self.fail(place, f"must be {wanted}.")
+
+    def _list(self, node: yaml.SequenceNode, kind: inspect.Type, place: Place) -> Any:
+        items = []
+        for index, item in enumerate(node.value):
+            self._lines[*place, index] = item.start_mark.line + 1
+            items.append(self._read(item, getattr(kind, "item_type", kind), (*place, index)))
+        return tuple(items) if isinstance(kind, inspect.VarTupleType) else items
+
+    def _entries(self, node: yaml.MappingNode, place: Place) -> dict[str, yaml.Node]:
+        entries: dict[str, yaml.Node] = {}
+        inherited: dict[str, yaml.Node] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                self.fail(place, "has a key that is not text. Put quotes round a value that begins with `{`.")
+            self._lines[*place, key.value] = key.start_mark.line + 1
+            if key.value in entries:
+                self.fail((*place, key.value), "is set twice.")
+            if key.tag.endswith(":merge"):
+                for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    self._values += 1000
+                    if not isinstance(base, yaml.MappingNode) or base is node or self._values > MAX_VALUES // 2:
+                        self.fail(place, "merges something that is not a plain mapping, or merges too often.")
+                    inherited = self._entries(base, place) | inherited
+            else:
+                entries[key.value] = value
+        return inherited | entries
+
+    def _mapping(self, node: yaml.MappingNode, kind: inspect.Type, place: Place) -> Any:
+        entries = self._entries(node, place)
+        if not isinstance(kind, inspect.StructType):
+            inner = getattr(kind, "value_type", kind)
+            return {name: self._read(value, inner, (*place, name)) for name, value in entries.items()}
+        fields = {field.encode_name: field for field in kind.fields}
+        for name in entries:
+            if name not in fields:
+                self.fail((*place, name), f"is not a setting. {nearest(name, fields)}")
+        for name, field in fields.items():
+            if field.required and name not in entries:
+                self.fail(place, f"needs `{name}`.")
+        values = {
+            fields[name].name: self._read(each, fields[name].type, (*place, name)) for name, each in entries.items()
+        }
+        try:
+            return kind.cls(**values)
+        except BadSetting as error:
+            self.fail((*place, *error.place), error.problem)
+        except ValueError as error:
+            self.fail(place, str(error))
+
+    def _scalar(self, node: yaml.ScalarNode, kind: inspect.Type) -> Any:
+        """None if it doesn't fit. Where text is wanted, `off` and `1.20` are taken as they were typed."""
+        text = node.value
+        try:
+            if isinstance(kind, inspect.AnyType):
+                return text if node.tag.endswith(":timestamp") else self._yaml.construct_object(node)
+            if isinstance(kind, inspect.BoolType):
+                return self._yaml.bool_values.get(text.lower())
+            if isinstance(kind, inspect.LiteralType):
+                return next((value for value in kind.values if str(value).lower() == text.lower()), None)
+            if isinstance(kind, inspect.StrType) and not node.tag.endswith(":null"):
+                return msgspec.convert(text, _constrained(str, pattern=kind.pattern, min_length=kind.min_length))
+            if isinstance(kind, inspect.IntType | inspect.FloatType):
+                number = int if isinstance(kind, inspect.IntType) else float
+                bounds = _constrained(number, ge=kind.ge, gt=kind.gt, le=kind.le, lt=kind.lt)
+                return msgspec.convert(float(text), bounds, strict=False)
+        except (msgspec.ValidationError, ValueError):
+            pass
+        return None
+
+
+def _constrained(base: type, **bounds: Any) -> Any:
+    return Annotated[base, msgspec.Meta(**bounds)]

@@ -1,0 +1,7 @@
+"""`telemetry`."""
+
+from rienda.policy.section import Section, Url
+
+
+class Telemetry(Section, frozen=True):
+    otlp_endpoint: Url | None = None

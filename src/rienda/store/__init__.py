@@ -1,0 +1,1 @@
+"""What outlives a process: the ledger, receipts and keys, in one SQLite file that processes share."""

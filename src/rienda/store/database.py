@@ -1,0 +1,148 @@
+"""One SQLite connection, used from the event loop. Writes that arrive together share a commit."""
+
+import asyncio
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from filelock import FileLock
+
+from rienda.core.errors import Refusal, SetupError
+
+T = TypeVar("T")
+Write = tuple[Callable[[sqlite3.Connection], Any], "asyncio.Future[Any]"]
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+BUSY_S = 5
+RETRY_S = 0.001
+COMMITS_PER_CHECKPOINT = 500
+MAX_LOG_PAGES = 16_000
+
+log = logging.getLogger("rienda")
+
+
+def unavailable(error: Exception) -> Refusal:
+    return Refusal(503, "rienda_store_unavailable", f"Rienda can't reach its ledger: {error}.", {"retry-after": "1"})
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._queue: list[Write] = []
+        self._commits = 0
+        self._checkpointing: asyncio.Future[None] | None = None
+        try:
+            self._connection = self._connect()
+            with FileLock(path.with_suffix(".lock")):
+                path.chmod(0o600)
+                self._connection.execute("pragma journal_mode = wal")
+                self._migrate()
+        except (sqlite3.Error, OSError) as error:
+            raise SetupError(f"Can't open {path}: {error}.") from None
+        # Checkpoints sync the disk, so a thread does them. SQLite's own is left as a bound on the log's size.
+        self._connection.execute(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}")
+        self._connection.execute("pragma busy_timeout = 20")
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.path, timeout=BUSY_S, isolation_level=None, cached_statements=256)
+        connection.execute("pragma synchronous = normal")
+        return connection
+
+    def _migrate(self) -> None:
+        run = self._connection.execute
+        run("create table if not exists migrations (name text primary key)")
+        applied = {name for (name,) in run("select name from migrations")}
+        scripts = {script.stem: script for script in sorted(MIGRATIONS.glob("*.sql"))}
+        if newer := applied - scripts.keys():
+            raise SetupError(f"{self.path} was written by a newer Rienda (migration {max(newer)}). Upgrade this one.")
+        for name, script in scripts.items():
+            if name not in applied:
+                self._connection.executescript(
+                    f"begin immediate; {script.read_text('utf-8')}; insert into migrations values ('{name}'); commit"
+                )
+
+    def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """For look-ups by index: it runs on the loop."""
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.OperationalError as error:
+            raise unavailable(error) from error
+
+    async def query(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """For whatever may take long: it runs in a thread, on a connection of its own."""
+
+        def apart() -> T:
+            with closing(self._connect()) as connection:
+                return work(connection)
+
+        return await asyncio.to_thread(apart)
+
+    def write(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
+        """Runs `work` atomically, in order, and even if the caller is cancelled. Resolves once it is committed."""
+        loop = asyncio.get_running_loop()
+        if not self._queue:
+            loop.call_soon(self._flush, time.monotonic() + BUSY_S)
+        self._queue.append((work, done := loop.create_future()))
+        return done
+
+    def _flush(self, give_up: float) -> None:
+        batch, run = self._queue, self._connection.execute
+        try:
+            run("begin immediate")
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY and time.monotonic() < give_up:
+                asyncio.get_running_loop().call_later(RETRY_S, self._flush, give_up)
+                return
+            self._queue = []
+            return _resolve(batch, [unavailable(error)] * len(batch))
+        self._queue = []
+        try:
+            outcomes = [self._apply(work, alone=len(batch) == 1) for work, _ in batch]
+            run("commit")
+        except Exception as error:
+            with suppress(sqlite3.Error):
+                run("rollback")
+            outcomes = [unavailable(error) if isinstance(error, sqlite3.OperationalError) else error] * len(batch)
+        _resolve(batch, outcomes)
+        self._commits += 1
+        if not self._commits % COMMITS_PER_CHECKPOINT and (not self._checkpointing or self._checkpointing.done()):
+            self._checkpointing = asyncio.ensure_future(self.query(_checkpoint))
+
+    def _apply(self, work: Callable[[sqlite3.Connection], Any], alone: bool) -> Any:
+        connection = self._connection
+        if alone:
+            return work(connection)
+        connection.execute("savepoint work")
+        try:
+            outcome = work(connection)
+        except sqlite3.OperationalError:
+            raise
+        except Exception as error:  # one caller's fault is no reason to fail the others
+            connection.execute("rollback to work")
+            outcome = error
+        connection.execute("release work")
+        return outcome
+
+    async def close(self) -> None:
+        while self._queue:
+            await asyncio.sleep(RETRY_S)
+        if self._checkpointing:
+            await self._checkpointing
+        self._connection.close()
+
+
+def _resolve(batch: list[Write], outcomes: list[Any]) -> None:
+    for (_, done), outcome in zip(batch, outcomes, strict=True):
+        if not done.cancelled():
+            (done.set_exception if isinstance(outcome, Exception) else done.set_result)(outcome)
+
+
+def _checkpoint(connection: sqlite3.Connection) -> None:
+    try:
+        connection.execute("pragma wal_checkpoint(passive)")
+    except sqlite3.Error as error:
+        log.warning("Could not checkpoint the ledger: %s", error)
