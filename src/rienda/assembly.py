@@ -1,0 +1,38 @@
+"""Assembles the engine from a policy. This is the one place that knows every capability, and their order."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from rienda.core.call import Guard
+from rienda.core.engine import Engine
+from rienda.guards.budget import Budget
+from rienda.guards.closing import Closing, ask_for_account
+from rienda.guards.identify import Identify
+from rienda.policy import Policy
+from rienda.providers.transport import Transport
+from rienda.services import Services
+from rienda.store.retention import prune
+
+RECOVER_EVERY_S = 2
+PRUNE_EVERY_S = 3600
+
+
+@asynccontextmanager
+async def open_engine(policy: Policy, now: Callable[[], float] = time.time) -> AsyncIterator[Services]:
+    """Services with their `engine`, for as long as the block lasts."""
+    async with Services(policy, now) as services:
+        transport = Transport(now)
+        services.closing.push_async_callback(transport.close)
+        guards: list[Guard | None] = [
+            Identify(services),
+            Closing(services),
+            ask_for_account,
+            Budget(services),
+        ]
+        services.engine = Engine(
+            [guard for guard in guards if guard], transport.send, services.run_ref, services.secret
+        )
+        services.every(RECOVER_EVERY_S, services.ledger.recover)
+        services.every(PRUNE_EVERY_S, lambda: prune(services.database, now(), policy.retention_days), first_after=1)
+        yield services

@@ -1,0 +1,55 @@
+"""The ASGI application: a table of routes. Whatever isn't in it is refused, never passed on."""
+
+from collections.abc import Awaitable, Callable
+from functools import cache
+from pkgutil import resolve_name
+
+from rienda import __version__
+from rienda.core.errors import Refusal
+from rienda.gateway.exchange import Exchange, Receive, Scope, Send
+from rienda.gateway.identity import Doorkeeper
+from rienda.services import Services
+from rienda.wire import WIRES
+
+Route = Callable[[Exchange], Awaitable[None]]
+
+# Path: (methods, handler). A path that ends in /* covers all below it. A handler is imported on its first request.
+ROUTES: dict[str, tuple[str, str]] = {
+    **{f"/v1{path}": ("POST", "rienda.gateway.models:call_model") for path in WIRES},
+    "/v1/models": ("GET", "rienda.gateway.models:list_models"),
+    "/v1/models/*": ("GET", "rienda.gateway.models:list_models"),
+    "/health": ("GET HEAD", "rienda.gateway.app:health"),
+}
+
+_handler: Callable[[str], Route] = cache(resolve_name)
+
+
+async def health(exchange: Exchange) -> None:
+    await exchange.services.ledger.signal()
+    await exchange.json({"status": "ok", "version": __version__})
+
+
+def _route(method: str, path: str) -> Route:
+    entry = ROUTES.get(path) or next(
+        (ROUTES[each] for each in ROUTES if each[-1] == "*" and path.startswith(each[:-1])), None
+    )
+    if not entry:
+        hint = " The base URL for OpenAI's clients ends in /v1." if f"/v1{path}" in ROUTES else ""
+        hint = " The base URL for Anthropic's clients has no /v1." if path.startswith("/v1/v1/") else hint
+        raise Refusal(404, "unknown_route", f"Rienda can't account for {path[:200]}, so it doesn't pass it on.{hint}")
+    if method not in entry[0].split():
+        raise Refusal(405, "method_not_allowed", f"{path} takes {entry[0]}.", {"allow": entry[0].replace(" ", ", ")})
+    return _handler(entry[1])
+
+
+class App:
+    def __init__(self, services: Services, doorkeeper: Doorkeeper) -> None:
+        self._services, self._doorkeeper = services, doorkeeper
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(self._services, self._doorkeeper, scope, receive, send)
+        try:
+            self._doorkeeper.check_origin(exchange.headers)
+            await _route(scope["method"], exchange.path)(exchange)
+        except Refusal as refusal:
+            await exchange.refuse(refusal)

@@ -1,0 +1,77 @@
+"""One HTTP request and its response, as a route sees them."""
+
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+
+import msgspec
+
+from rienda.core.call import Caller
+from rienda.core.errors import Refusal
+from rienda.core.outlet import Outlet
+from rienda.gateway.identity import Doorkeeper
+from rienda.services import Services
+from rienda.wire import CHAT, MESSAGES
+from rienda.wire.base import MAX_BODY_BYTES
+
+Scope = MutableMapping[str, Any]
+Event = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Event]]
+Send = Callable[[Event], Awaitable[None]]
+
+
+class Exchange:
+    """It is also the engine's sink. A route that is an ASGI app of its own takes `scope`, `receive` and `send`."""
+
+    __slots__ = ("doorkeeper", "headers", "path", "receive", "scope", "send", "services", "url_run")
+
+    def __init__(self, services: Services, doorkeeper: Doorkeeper, scope: Scope, receive: Receive, send: Send) -> None:
+        self.services, self.doorkeeper = services, doorkeeper
+        self.scope, self.receive, self.send = scope, receive, send
+        self.headers = {name.decode("latin-1"): value.decode("utf-8", "replace") for name, value in scope["headers"]}
+        self.path: str = scope["path"]
+        self.url_run = ""
+        if self.path.startswith("/runs/"):
+            self.url_run, _, rest = self.path[6:].partition("/")
+            self.path = f"/{rest}"
+
+    async def caller(self) -> Caller:
+        """Raises a 401 or a 403 if the request may not come in."""
+        return await self.doorkeeper.admit(self.headers, self.url_run)
+
+    async def body(self) -> bytes:
+        if int(self.headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            raise _too_large()
+        if self.headers.get("content-encoding", "identity") != "identity":
+            raise Refusal(415, "unsupported_encoding", "Rienda doesn't read compressed requests. Send plain JSON.")
+        parts, size = [], 0
+        while True:
+            event = await self.receive()
+            if event["type"] != "http.request":
+                raise Refusal(400, "invalid_request", "The client hung up before its request was whole.")
+            parts.append(event["body"])
+            if (size := size + len(parts[-1])) > MAX_BODY_BYTES:
+                raise _too_large()
+            if not event.get("more_body"):
+                return b"".join(parts)
+
+    async def start(self, status: int, headers: dict[str, str]) -> None:
+        pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+        await self.send({"type": "http.response.start", "status": status, "headers": pairs})
+
+    async def write(self, data: bytes, last: bool) -> None:
+        await self.send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def json(self, document: object, status: int = 200) -> None:
+        await Outlet(self).whole(status, msgspec.json.encode(document), {})
+
+    @property
+    def speaks_anthropic(self) -> bool:
+        return "anthropic-version" in self.headers or self.path.startswith("/v1/messages")
+
+    async def refuse(self, refusal: Refusal) -> None:
+        wire = MESSAGES if self.speaks_anthropic else CHAT
+        await Outlet(self).whole(refusal.status, wire.error(refusal), refusal.headers)
+
+
+def _too_large() -> Refusal:
+    return Refusal(413, "request_too_large", f"The request's body is over the limit of {MAX_BODY_BYTES // 2**20} MB.")

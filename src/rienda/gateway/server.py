@@ -1,0 +1,141 @@
+"""Serves the application on a socket."""
+
+import asyncio
+import gc
+import ipaddress
+import signal
+import socket
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, Self, TypeVar
+
+import uvicorn
+import uvloop
+
+from rienda.assembly import open_engine
+from rienda.core.call import Caller
+from rienda.core.errors import SetupError
+from rienda.gateway.app import App
+from rienda.gateway.identity import Doorkeeper
+from rienda.policy import Policy
+from rienda.services import Services
+
+T = TypeVar("T")
+
+BACKLOG = 4096
+DRAIN_S = 30
+IDLE_CONNECTION_S = 75
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG
+        )
+    except OSError as error:
+        raise SetupError(
+            f"Can't listen on {host}:{port}: {error.strerror}. Choose another with --host and --port."
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = "127.0.0.1" if ipaddress.ip_address(host).is_unspecified else host
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are ours: uvicorn would raise them again before the services have closed."""
+        yield
+
+
+@asynccontextmanager
+async def serving(
+    services: Services, listener: socket.socket, confined_to: Caller | None = None, drain_s: int = DRAIN_S
+) -> AsyncIterator[None]:
+    """Serves while the block lasts, then lets open calls finish."""
+    loopback, auth = ipaddress.ip_address(listener.getsockname()[0]).is_loopback, services.policy.auth
+    needs_key = not confined_to and (auth == "keys" or (auth is None and not loopback))
+    config = uvicorn.Config(
+        App(services, Doorkeeper(services.keys, needs_key, loopback, confined_to)),
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        interface="asgi3",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        date_header=False,
+        backlog=BACKLOG,
+        timeout_keep_alive=IDLE_CONNECTION_S,
+        timeout_graceful_shutdown=drain_s,
+    )
+    server = _Server(config)
+    task = asyncio.create_task(server.serve([listener]))
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        await task
+        await asyncio.gather(*server.server_state.tasks, return_exceptions=True)  # those cut short settle first
+
+
+async def serve_until_signalled(
+    policy: Policy, listener: socket.socket, ready: Callable[[Services], Coroutine[Any, Any, None]] | None = None
+) -> None:
+    told = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, told.set)
+    async with open_engine(policy) as services, serving(services, listener):
+        if ready:
+            await ready(services)
+        gc.freeze()  # what is loaded by now lives for ever, so collections needn't visit it
+        gc.set_threshold(20_000, 20, 20)
+        await told.wait()
+
+
+class BackgroundGateway:
+    """The gateway on a thread of its own, for as long as a `with` block lasts."""
+
+    services: Services
+
+    def __init__(self, policy: Policy, port: int = 0, confined_to: Caller | None = None) -> None:
+        self._policy, self._confined_to = policy, confined_to
+        self._listener = listen("127.0.0.1", port)
+        self.url = url_of(self._listener)
+        self._started: Future[asyncio.AbstractEventLoop] = Future()
+        self._told = asyncio.Event()
+        self._thread = threading.Thread(target=lambda: uvloop.run(self._serve()), name="rienda-gateway", daemon=True)
+
+    async def _serve(self) -> None:
+        try:
+            async with (
+                open_engine(self._policy) as self.services,
+                serving(self.services, self._listener, self._confined_to, 1),
+            ):
+                self._started.set_result(asyncio.get_running_loop())
+                await self._told.wait()
+        except Exception as error:
+            if self._started.done():
+                raise
+            self._started.set_exception(error)
+        finally:
+            self._listener.close()
+
+    def wait_for(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run something on the gateway's loop, which is where its services live."""
+        return asyncio.run_coroutine_threadsafe(work, self._started.result()).result()
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        self._started.result()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._started.result().call_soon_threadsafe(self._told.set)
+        self._thread.join()

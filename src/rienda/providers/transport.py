@@ -1,0 +1,167 @@
+"""Sends one attempt to its provider, and passes a stream's text on as it comes."""
+
+import asyncio
+from collections.abc import Callable
+from functools import lru_cache
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from yarl import URL
+
+from rienda.core.call import Answer, Attempt, ModelCall, Target
+from rienda.core.errors import ProviderError
+
+CONNECT_S = 10
+KEEP_ALIVE_EVERY_S = 10
+MONITOR_EVERY_PIECES = 128
+MONITORED_PIECES = 2048
+MAX_ANSWER_BYTES = 256 * 2**20
+
+_CREDENTIALS = frozenset({"authorization", "x-api-key", "api-key", "openai-organization", "openai-project"})
+_OURS = _CREDENTIALS | {
+    *("host", "connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "forwarded"),
+    *("content-length", "content-type", "content-encoding", "accept-encoding", "cookie", "origin", "referer"),
+    *("proxy-authorization", "x-real-ip", "baggage"),
+}
+_OUR_PREFIXES = ("x-rienda-", "x-forwarded-")
+_PASSED_BACK = (
+    b"retry-after",
+    b"x-should-retry",
+    b"x-request-id",
+    b"request-id",
+    b"x-ratelimit-",
+    b"openai-",
+    b"anthropic-",
+)
+
+
+@lru_cache(1024)
+def _address(base_url: str, path: str) -> tuple[URL, str | None]:
+    """The URL, and the proxy that the environment names for it. aiohttp would look that up on every request."""
+    base = URL(base_url)
+    url = base.with_path(base.path.rstrip("/") + path).with_query(base.query)
+    return url, None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+
+
+def _headers(call: ModelCall, target: Target) -> dict[str, str]:
+    sent = call.caller.headers
+    headers = {name: value for name, value in sent.items() if name not in _OURS and not name.startswith(_OUR_PREFIXES)}
+    headers["content-type"] = "application/json"
+    anthropic = call.request.wire.name == "messages"
+    if anthropic:
+        headers.setdefault("anthropic-version", "2023-06-01")
+    if target.api_key and anthropic:
+        headers["x-api-key"] = target.api_key
+    elif target.api_key:
+        headers["authorization"] = f"Bearer {target.api_key}"
+    elif target.provider == call.home:  # a fallback's provider never sees the credential meant for another
+        headers |= {name: sent[name] for name in _CREDENTIALS if name in sent}
+    return headers
+
+
+def _passed_back(response: aiohttp.ClientResponse) -> dict[str, str]:
+    return {
+        name.decode("latin-1").lower(): value.decode("latin-1")
+        for name, value in response.raw_headers
+        if name.lower().startswith(_PASSED_BACK)
+    }
+
+
+class Transport:
+    def __init__(self, now: Callable[[], float]) -> None:
+        self._now = now
+        self._session: aiohttp.ClientSession | None = None
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_S),
+            )
+        return self._session
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+    async def send(self, call: ModelCall) -> Answer:
+        target, attempt, wire = call.target, call.attempt, call.request.wire
+        assert target and attempt
+        url, proxy = _address(target.base_url, wire.path)
+        try:
+            async with self.session.post(
+                url, data=attempt.body, headers=_headers(call, target), allow_redirects=False, proxy=proxy
+            ) as response:
+                attempt.flight.heard_at = self._now()
+                if response.status != 200:
+                    raise await self._failure(target, attempt, response)
+                call.outlet.headers |= _passed_back(response)
+                if not call.request.stream:
+                    return wire.read(await self._whole(attempt, response))
+                if "json" not in response.headers.get("content-type", ""):
+                    return await self._stream(call, attempt, response)
+                answer = wire.read(await self._whole(attempt, response))
+                answer.body = None  # this server doesn't stream, so the wire makes the events
+                return answer
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            raise ProviderError(
+                502, "provider_unreachable", f"Can't connect to provider {target.provider}: {error}"
+            ) from None
+        except aiohttp.ClientError as error:
+            message = f"The connection to provider {target.provider} broke ({type(error).__name__})."
+            raise ProviderError(502, "provider_cut_off", message, accepted=True) from None
+
+    async def _failure(self, target: Target, attempt: Attempt, response: aiohttp.ClientResponse) -> ProviderError:
+        status, headers = response.status, _passed_back(response)
+        message = f"Provider {target.provider} answered {status}."
+        if status < 400:  # a client that followed a redirect would go round the guards
+            return ProviderError(502, "provider_redirect", f"{message} Check its `base_url`.", accepted=status < 300)
+        headers["content-type"] = response.headers.get("content-type", "application/json")
+        return ProviderError(status, "provider_status", message, headers, body=await self._whole(attempt, response))
+
+    async def _whole(self, attempt: Attempt, response: aiohttp.ClientResponse) -> bytes:
+        parts, size, content = [], 0, response.content
+        while not content.at_eof():
+            parts.append(part := await content.readany())
+            attempt.flight.heard_at, size = self._now(), size + len(part)
+            if size > MAX_ANSWER_BYTES:
+                raise _too_large()
+        return b"".join(parts)
+
+    async def _stream(self, call: ModelCall, attempt: Attempt, response: aiohttp.ClientResponse) -> Answer:
+        reader, outlet, flight = call.request.wire.reader(call.request, attempt.hold_all), call.outlet, attempt.flight
+        attempt.produced = produced = reader.produced
+        content, size, monitored, written_at = response.content, 0, 0, flight.heard_at
+        while not reader.done and (data := await content.readany()):
+            flight.heard_at = now = self._now()
+            if (size := size + len(data)) > MAX_ANSWER_BYTES:
+                raise _too_large()
+            if frames := reader.feed(data):
+                await outlet.frames(frames)
+                written_at = now
+            elif now - written_at > KEEP_ALIVE_EVERY_S:  # a long tool call is being held back
+                await outlet.keep_alive()
+                written_at = now
+            if call.monitor and len(produced) - monitored >= MONITOR_EVERY_PIECES and not reader.done:
+                monitored = len(produced)
+                call.monitor("".join(produced[-MONITORED_PIECES:]))
+        if not content.at_eof():
+            await _drain(content)
+        return reader.answer()
+
+
+async def _drain(content: aiohttp.StreamReader) -> None:
+    """The stream's end follows its last event closely. Waiting for it keeps the connection for the next call."""
+    try:
+        async with asyncio.timeout(0.05):
+            await content.readany()
+    except (TimeoutError, aiohttp.ClientError):
+        pass
+
+
+def _too_large() -> ProviderError:
+    return ProviderError(
+        502, "provider_malformed", f"The provider's answer is over {MAX_ANSWER_BYTES // 2**20} MB.", accepted=True
+    )
