@@ -4,8 +4,10 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
+from rienda import cache, evals, privacy, prompts, routing, telemetry, tools
 from rienda.core.call import Guard
 from rienda.core.engine import Engine
+from rienda.guards import context, fallback, loops
 from rienda.guards.budget import Budget
 from rienda.guards.closing import Closing, ask_for_account
 from rienda.guards.identify import Identify
@@ -24,10 +26,21 @@ async def open_engine(policy: Policy, now: Callable[[], float] = time.time) -> A
     async with Services(policy, now) as services:
         transport = Transport(now)
         services.closing.push_async_callback(transport.close)
+        # Outermost first. A capability that is switched off gives no guard, and imports nothing.
         guards: list[Guard | None] = [
+            telemetry.guard(services),
+            prompts.guard(services),
             Identify(services),
             Closing(services),
+            tools.guard(services),  # approvals: outside masking, so that the approver sees the real arguments
+            privacy.guard(services),  # every guard below sees masked text only
+            loops.guard(services),
+            context.guard(services),
+            cache.guard(services),
+            evals.guard(services),  # shadow traffic
+            routing.guard(services),
             ask_for_account,
+            fallback.guard(services),
             Budget(services),
         ]
         services.engine = Engine(

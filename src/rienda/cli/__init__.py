@@ -9,8 +9,29 @@ from rienda import __version__
 
 # Name: (where it is, under rienda.cli; one line of help).
 COMMANDS = {
+    "demo": ("demo:demo", "Watch a runaway agent get stopped. Needs no API key."),
+    "init": ("settings:init", "Write a commented rienda.yaml."),
+    "check": ("settings:check", "Validate rienda.yaml."),
     "serve": ("serve:serve", "Start the gateway."),
+    "run": ("run:run", "Run any program, with its children, as one run."),
+    "runs": ("runs:runs", "List runs, or tell one run's story."),
+    "receipts": ("receipts:receipts", "List the record of each attempt."),
+    "stop": ("control:stop", "Stop a run at once."),
+    "resume": ("control:resume", "Let a stopped run go on."),
+    "replay": ("replay:replay", "Show what the loop guard would do to recorded runs."),
     "keys": ("keys:keys", "Create, list and revoke Rienda keys."),
+    "mask": ("mask:mask", "Mask the personal data in standard input."),
+    "approvals": ("approvals:approvals", "List, approve and deny the tool calls that wait for a person."),
+    "unknowns": ("unknowns:unknowns", "List and resolve side effects whose outcome nobody knows."),
+    "tickets": ("tickets:tickets", "List and close outage tickets."),
+    "knowledge": ("knowledge:knowledge", "Add, search, list and remove documents."),
+    "cache": ("cache:cache", "Show the cache's figures, or purge it."),
+    "router": ("router:router", "Train the router, or score prompts with it."),
+    "prompts": ("prompts:prompts", "List, render and compare prompt files."),
+    "eval": ("eval:evaluate", "Run an evaluation suite as a gate."),
+    "shadow": ("shadow:shadow", "Compare shadow traffic with live traffic."),
+    "report": ("report:report", "The daily, weekly and monthly reports."),
+    "breakeven": ("breakeven:breakeven", "Compare an API's cost with self-hosting."),
 }
 
 

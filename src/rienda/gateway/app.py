@@ -18,6 +18,12 @@ ROUTES: dict[str, tuple[str, str]] = {
     **{f"/v1{path}": ("POST", "rienda.gateway.models:call_model") for path in WIRES},
     "/v1/models": ("GET", "rienda.gateway.models:list_models"),
     "/v1/models/*": ("GET", "rienda.gateway.models:list_models"),
+    "/v1/knowledge/search": ("POST", "rienda.gateway.knowledge:search"),
+    "/mcp": ("GET POST DELETE", "rienda.gateway.mcp:handle"),
+    "/admin/*": ("GET POST", "rienda.gateway.admin:handle"),
+    "/metrics": ("GET", "rienda.gateway.metrics:metrics"),
+    "/": ("GET HEAD", "rienda.dashboard:handle"),
+    "/dashboard/*": ("GET HEAD POST", "rienda.dashboard:handle"),
     "/health": ("GET HEAD", "rienda.gateway.app:health"),
 }
 

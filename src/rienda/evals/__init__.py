@@ -1,0 +1,8 @@
+"""The evaluation gate and shadow traffic."""
+
+from rienda.core.call import Guard
+from rienda.services import Services
+
+
+def guard(services: Services) -> Guard | None:
+    return None

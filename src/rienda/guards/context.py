@@ -1,0 +1,8 @@
+"""Keeps a history within its limit."""
+
+from rienda.core.call import Guard
+from rienda.services import Services
+
+
+def guard(services: Services) -> Guard | None:
+    return None

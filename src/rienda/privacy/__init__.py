@@ -1,0 +1,8 @@
+"""Reversible masking of personal data."""
+
+from rienda.core.call import Guard
+from rienda.services import Services
+
+
+def guard(services: Services) -> Guard | None:
+    return None
