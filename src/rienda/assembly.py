@@ -16,6 +16,9 @@ from rienda.providers.transport import Transport
 from rienda.services import Services
 from rienda.store.retention import prune
 
+# Each may define `check(policy)`, for `rienda check`.
+CAPABILITIES = (prompts, tools, privacy, loops, context, cache, evals, routing, fallback, telemetry)
+
 RECOVER_EVERY_S = 2
 PRUNE_EVERY_S = 3600
 

@@ -56,6 +56,14 @@ class Watch:
             self._ticker = asyncio.create_task(self._tick())
         return Flight(self._flights, grant, self._now(), patience)
 
+    async def quiet(self, seconds: float = 2) -> None:
+        """Waits a little for attempts in flight, such as those whose callers have just hung up."""
+        for _ in range(int(seconds / TICK_S)):
+            landed = not self._flights
+            await asyncio.sleep(TICK_S if self._flights else 0.001)
+            if landed:
+                return
+
     def close(self) -> None:
         if self._ticker:
             self._ticker.cancel()

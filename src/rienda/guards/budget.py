@@ -136,6 +136,7 @@ class Budget:
         receipt.status, receipt.http_status = "ok", 200
         if call.exiting:
             answer, receipt.stop = closing_answer(call.exiting, answer), call.exiting.reason
+            receipt.details["closing"] = True
             if call.ready:
                 receipt.status = status_of(call.exiting)
         if grant.tool_calls_left and len(answer.calls) > grant.tool_calls_left:

@@ -1,0 +1,33 @@
+"""`rienda receipts`."""
+
+import click
+
+from rienda.cli import story
+from rienda.cli.common import emit, json_option, with_services
+from rienda.services import Services
+
+ROWS = 50
+
+
+@click.command()
+@click.option("--run", "run_id", metavar="RUN", help="Only this run's, with its sub-agents'.")
+@story.key_option
+@click.option("--limit", type=click.IntRange(1), help=f"The last so many [default: {ROWS}; with --run or --json, all].")
+@json_option
+@with_services
+async def receipts(services: Services, run_id: str | None, key: str | None, limit: int | None, as_json: bool) -> None:
+    """List the record of each attempt, oldest first."""
+    if run_id:
+        tree = await services.runs.tree(await story.find_run(services, run_id, key))
+        found, several = (await services.receipts.of(tree))[-(limit or 0) :], len(tree) > 1
+    elif as_json and not limit:
+        async for receipt in services.receipts.every():
+            emit(receipt.public())
+        return
+    else:
+        found, several = await services.receipts.latest(limit or ROWS), True
+    if as_json:
+        for receipt in found:
+            emit(receipt.public())
+    else:
+        story.print_receipts(found, with_run=several)
