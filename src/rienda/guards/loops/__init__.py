@@ -5,4 +5,8 @@ from rienda.services import Services
 
 
 def guard(services: Services) -> Guard | None:
-    return None
+    if not services.policy.loops.enabled:
+        return None
+    from rienda.guards.loops.live import LoopGuard
+
+    return LoopGuard(services)

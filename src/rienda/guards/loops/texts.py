@@ -1,0 +1,120 @@
+"""What the loop guard reads in a text. Each pattern begins with a literal or a digit, which `re` finds fast."""
+
+import re
+
+import msgspec
+
+EDGE_BYTES = 8192  # of a longer result, only the two ends are searched for what changes by itself
+OPENING_CHARS = 160
+COURTESY_CHARS = 400
+SHAPE_KEYS = 12
+
+_CLOCKS = re.compile(
+    rb"""[0-9](?<![\w.][0-9])(?:
+        [0-9]{3}[-/][0-9]{2}[-/][0-9]{2}[t\ _][0-9]{2}:[0-9]{2}[0-9:.,]*+     # a date with its time
+      | [0-9]?:[0-9]{2}:[0-9]{2}[0-9.,]*+
+      | (?<=1)[6-9][0-9]{8}(?:[0-9]{3}){0,3}(?:\.[0-9]+)?\b                   # Unix time
+      | (?<=0)x[0-9a-f]{8,16}\b                                               # an address in memory
+      | (?<!eta\ [0-9])(?<!eta:\ [0-9])(?:[0-9]*+[hm][0-9])?[0-9.]*+\ ?
+        (?:(?:[mnu]|\xc2\xb5)?s|(?:milli)?sec(?:ond)?s?|(?:mili)?segundos?|\xec\xb4\x88)(?!\w|\ (?:left|rem|rest))
+    )""",
+    re.VERBOSE,
+).sub
+_VALUE = rb"""[\\"':=#\ (\[]{1,6}"""
+_TOKEN = rb"(?=[a-z_-]{0,40}[0-9])[\w-]+"
+# The word that must be there, and what to drop.
+_LABELLED = [
+    (word, re.compile(word + rest).sub)
+    for word, rest in [
+        (b"pid", rb"(?<![a-z]pid)" + _VALUE + rb"[0-9]+"),
+        (b"process", rb"(?:[-_ ]?id)?" + _VALUE + rb"[0-9]+"),
+        (b"req", rb"(?:(?:uest)?[-_ ]?id" + _VALUE + rb"[\w-]+|(?:uest |[-_])(?=[\w-]{6})" + _TOKEN + b")"),
+        (b"trace", rb"[-_ ]?id" + _VALUE + rb"[\w-]+"),
+        (b"correlation", rb"[-_ ]?id" + _VALUE + rb"[\w-]+"),
+        (b"duration", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+        (b"elapsed", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+        (b"latency", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+        (b"took", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+        (b"time", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+    ]
+]
+_IDS = re.compile(rb"\b(?=[a-f-]{0,12}[0-9])[0-9a-f][0-9a-f-]{7,}\b").sub
+
+_FAILURE = re.compile(
+    r"""(?:error|exception)(?!\w|[\\"':=\ ]{1,6}(?:null|none|false|0\b|\[\]|\{\}|[,}]))(?<!no\ error)
+      | traceback\ \(|fatal|fail(?:ed|ure)(?<!\b0\ failed)(?!\w|[\\"':=\ ]{1,6}(?:null|false|0\b|\[\]))
+      | invalid|denied|refused|forbidden|unauthori[sz]ed|unrecogni[sz]ed|unknown\ (?:option|flag|command|tool|arg)
+      | not\ (?:found|exist|allowed|permitted|recogni[sz]ed|a\ valid)|no\ such|cannot|can't|could\ not|couldn't
+      | unable\ to|timed\ out|unavailable|too\ many\ requests|usage:
+      | (?:exit|return)[\ _]?(?:code|status)\W{1,4}[1-9]
+      | no\ se\ (?:pudo|puede|encontr)|no\ existe|denegad|inválid|falló|오류|에러|실패|수\ 없|거부""",
+    re.VERBOSE,
+).search
+_SEARCH = re.compile(r"search|query|find|grep|lookup|retriev|busca|consulta|검색|\"q\"").search
+_WORDS = re.compile(r"\w \w").search
+_COURTESY = re.compile(
+    r"thank|welcome|pleasure|bye\b|take care|appreciate|(?:great|good|nice|wonderful) day|likewise|you too"
+    r"|gracias|de nada|placer|adiós|hasta (?:luego|pronto)|igualmente|감사|고맙|고마워|천만에|안녕히"
+).search
+_BUSINESS = re.compile(r"[?0-9`{]").search
+_ACTION = re.compile(r"^(?:Action|Acción) ?\d*:", re.MULTILINE).search
+_COUNTER = re.compile(r"(?:observation|step|turn) ?\d+", re.IGNORECASE).match
+_FIELD_NAME = re.compile(r"[a-z_][A-Za-z_-]{0,31}\d?").fullmatch
+_KINDS = {str: "text", int: "number", float: "number", bool: "boolean", list: "list", dict: "object"}
+
+
+def steady(result: str, failed: bool) -> bytes:
+    """A result without its timestamps, durations, process ids and request ids."""
+    data = result.encode().strip().lower()
+    if len(data) <= 2 * EDGE_BYTES:
+        return _steady(data, failed)
+    # Cut at line ends, so that a duration with one more digit doesn't move the cuts.
+    start = data.find(b"\n", EDGE_BYTES // 2, EDGE_BYTES) + 1 or EDGE_BYTES
+    end = data.rfind(b"\n", -EDGE_BYTES, -EDGE_BYTES // 2) + 1 or -EDGE_BYTES
+    return _steady(data[:start], failed) + data[start:end] + _steady(data[end:], failed)
+
+
+def _steady(data: bytes, failed: bool) -> bytes:
+    data = _CLOCKS(b"", data)
+    for word, drop in _LABELLED:
+        if word in data:
+            data = drop(word, data)
+    # Elsewhere an id without a label may be the very thing that was fetched.
+    return _IDS(b"", data) if failed else data
+
+
+def reports_failure(result: str) -> bool:
+    """Only Anthropic's protocol has a flag for it, and few agents set that."""
+    return bool(_FAILURE(result[:OPENING_CHARS].lower()))
+
+
+def is_search(tool: str, arguments: str) -> bool:
+    """Whether a call looks something up by words, which can be reworded, rather than by an id."""
+    return bool(_SEARCH(f"{tool} {arguments.partition(':')[0][:40]}".lower()) and _WORDS(arguments))
+
+
+def is_courtesy(text: str) -> bool:
+    return len(text) <= COURTESY_CHARS and not _BUSINESS(text) and bool(_COURTESY(text.lower()))
+
+
+def action_in(answer: str) -> str:
+    """What a text agent does, without the thoughts that lead up to it."""
+    if found := _ACTION(answer):
+        return answer[found.end() :]
+    parts = answer.split("```")
+    return "".join(parts[1::2]) if len(parts) > 2 else answer
+
+
+def observation_in(reply: str) -> str:
+    """Without the step number that a text agent's framework puts first."""
+    return reply[found.end() :] if (found := _COUNTER(reply)) else reply
+
+
+def shape_of(arguments: str) -> str:
+    """The arguments' names and types. A key that doesn't look like a field's name may be data, and is left out."""
+    try:
+        fields = msgspec.json.decode(arguments, type=dict)
+    except (msgspec.DecodeError, RecursionError):
+        return "text"
+    shapes = {f"{key if _FIELD_NAME(key) else '*'}: {_KINDS.get(type(value), 'null')}" for key, value in fields.items()}
+    return "{" + ", ".join(sorted(shapes)[:SHAPE_KEYS]) + "}"
