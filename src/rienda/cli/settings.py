@@ -69,8 +69,9 @@ def _credentials(policy: Policy) -> list[str]:
 @with_policy
 def check(policy: Policy, as_json: bool) -> None:
     """Validate the settings, and say what they will do."""
+    per_run, per_day = policy.task_budget.max_estimated_cost, policy.key_budget.daily_cost
     notes = [
-        f"Budgets: {_limit(policy.task_budget.max_estimated_cost)} a run, {_limit(policy.key_budget.daily_cost)} a key a day.",
+        f"Budgets: {_limit(per_run)} a run, {_limit(per_day)} a key a day.",
         *["Mode is `observe`: budgets and loop stops are recorded, not applied."] * (policy.mode == "observe"),
         *asyncio.run(_models(policy)),
         *_credentials(policy),
