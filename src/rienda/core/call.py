@@ -83,6 +83,7 @@ class ModelCall(Struct):
     observed: Stop | None = None  # what observe mode would have stopped
     hold_all: bool = False  # don't stream any of the answer before the guards have seen all of it
     monitor: Callable[[str], None] | None = None  # shown the end of a long stream now and then; may raise `Stopped`
+    note_answer: Callable[[Answer], None] | None = None  # shown the answer just before `notes` are saved
     notes: dict[str, Any] = {}  # carried to the conversation's next turn; plain MessagePack values
     details: dict[str, Any] = {}  # figures for the receipt
 

@@ -149,6 +149,8 @@ class Budget:
             Proposal(each.id, each.name, hash_call(each.name, each.arguments), now) for each in answer.calls
         ]
         if checkpoint:
+            if call.note_answer:
+                call.note_answer(answer)
             settlement.anchors, settlement.checkpoint = anchors.left_by(call, answer), checkpoint
         settled = await self._cashier.settle(settlement, call, answer)
         if settled and settled.stop:
