@@ -60,18 +60,25 @@ def _has_the_keyboard() -> bool:
 
 def supervise(command: Sequence[str], variables: dict[str, str]) -> int:
     """Runs the command to its end. Returns its exit code, as a shell would."""
-    try:
-        child = subprocess.Popen(command, env=variables)
-    except OSError as error:
-        click.echo(f"Error: Can't run {command[0]}: {error.strerror}.", err=True)
-        return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
 
     def pass_on(number: int, frame: object) -> None:
-        if not (number in _FROM_THE_KEYBOARD and _has_the_keyboard()):  # the terminal has told the child itself
+        if child is None:
+            early.append(number)
+        elif not (number in _FROM_THE_KEYBOARD and _has_the_keyboard()):  # the terminal has told the child itself
             child.send_signal(number)
 
     before = {number: signal.signal(number, pass_on) for number in _PASSED_ON}
-    code = child.wait()
-    for number, handler in before.items():
-        signal.signal(number, handler)
+    try:
+        child = subprocess.Popen(command, env=variables, close_fds=False)  # a shell's 3<file stays open for it
+        for number in early:
+            child.send_signal(number)
+        code = child.wait()
+    except OSError as error:
+        click.echo(f"Error: Can't run {command[0]}: {error.strerror}.", err=True)
+        return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+    finally:
+        for each, handler in before.items():
+            signal.signal(each, handler)
     return 128 - code if code < 0 else code

@@ -19,6 +19,7 @@ ROUTES: dict[str, tuple[str, str]] = {
     "/v1/models": ("GET", "rienda.gateway.models:list_models"),
     "/v1/models/*": ("GET", "rienda.gateway.models:list_models"),
     "/v1/knowledge/search": ("POST", "rienda.gateway.knowledge:search"),
+    "/v1/run": ("POST", "rienda.gateway.own_run:handle"),
     "/mcp": ("GET POST DELETE", "rienda.gateway.mcp:handle"),
     "/admin/*": ("GET POST", "rienda.gateway.admin:handle"),
     "/metrics": ("GET", "rienda.gateway.metrics:metrics"),
@@ -32,7 +33,7 @@ _handler: Callable[[str], Route] = cache(resolve_name)
 
 async def health(exchange: Exchange) -> None:
     await exchange.services.ledger.signal()
-    await exchange.json({"status": "ok", "version": __version__})
+    await exchange.json({"status": "ok", "service": "rienda", "version": __version__})
 
 
 def _route(method: str, path: str) -> Route:

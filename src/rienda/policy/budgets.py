@@ -1,4 +1,4 @@
-"""`task_budget` and `key_budget`. An empty value means no limit."""
+"""`task_budget` and `key_budget`. `null` means no limit."""
 
 from rienda.core.money import Nano, nano
 from rienda.core.run import Limits

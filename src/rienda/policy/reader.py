@@ -89,6 +89,8 @@ class Reader(Generic[T]):
             self.fail(place[:3], "is too large or too deep, once its aliases are followed.")
         choices = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
         if node.tag.endswith(":null"):
+            if not node.value and isinstance(_bare(choices[0]), inspect.IntType | inspect.FloatType):
+                self.fail(place, "is empty. Give a number, or leave the line out.")  # or a slip would lift a limit
             if any(isinstance(choice, inspect.NoneType | inspect.AnyType) for choice in choices):
                 return None
             if isinstance(_bare(choices[0]), _MAPPINGS + _LISTS):  # a heading whose lines are all commented out
