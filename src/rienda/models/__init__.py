@@ -1,0 +1,1 @@
+"""Local models: download, convert, load."""
