@@ -1,0 +1,81 @@
+"""Model calls that Rienda makes to measure something: shadow copies, evaluation cases and judges."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import structs
+
+from rienda.core.call import Answer, Caller, ModelCall, Proceed
+from rienda.core.cashier import Booked
+from rienda.core.money import Nano
+from rienda.core.outlet import Collector
+from rienda.core.request import Request, Wire
+from rienda.services import Services
+from rienda.wire.prompted import read_error
+
+
+@dataclass(slots=True)
+class Witness:
+    """What was seen of one call, from inside masking."""
+
+    kind: Literal["live", "shadow", "eval"]
+    home: str = ""  # the one provider that may be sent the caller's credential
+    request: Request | None = None  # masked
+    masked: Answer | None = None
+    latency_ms: float = 0  # the provider's alone: time spent in line for money isn't the model's
+    cost: Nano = 0
+    answer: Answer | None = None  # with the masked values restored
+    error: str = ""  # a code
+    message: str = ""
+    status: int = 0
+
+    async def follow(self, call: ModelCall, proceed: Proceed) -> Answer:
+        self.request, token = call.request.copy(), _witness.set(self)
+        try:
+            answer = await proceed(call)
+        finally:
+            _witness.reset(token)
+            self.cost = call.cost
+        self.masked = structs.replace(answer, body=None)  # guards further out restore its calls in place
+        return answer
+
+
+_witness: ContextVar[Witness | None] = ContextVar("witness", default=None)
+
+
+def _note_latency(booked: Booked) -> None:
+    if witness := _witness.get():
+        witness.latency_ms = booked.settled.receipts[-1].details.get("provider_ms", 0)
+
+
+async def trial_guard(call: ModelCall, proceed: Proceed) -> Answer:
+    witness = _witness.get()
+    assert witness, "a trial is made through Trials"
+    call.details[witness.kind] = True
+    call.ref.observe = False  # a trial's budget holds in observe mode too
+    call.home = witness.home or "no provider"
+    return await witness.follow(call, proceed)
+
+
+class Trials:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        services.cashier.listeners.append(_note_latency)
+
+    async def call(self, wire: Wire, body: bytes, caller: Caller, witness: Witness) -> Witness:
+        """Fills in the witness, with either an answer or an error."""
+        response, token = Collector(), _witness.set(witness)
+        try:
+            await self._services.trials.handle(wire, body, caller, response)
+        finally:
+            _witness.reset(token)
+        witness.status = response.status
+        if response.status != 200:
+            witness.message = read_error(bytes(response.body))
+            witness.error = "budget" if "x-rienda-stop" in response.headers else f"http_{response.status}"
+        elif "x-rienda-stop" in response.headers:
+            witness.error, witness.message = "budget", "The budget cut this answer short."
+        else:
+            witness.answer = wire.read(bytes(response.body))
+        return witness
