@@ -118,7 +118,7 @@ def test_a_large_scope_is_searched_almost_exactly_while_it_changes(connect, dime
         ids, hits = np.array(sorted(kept)), 0
         for query in unit(40, start + 1, dimensions):
             hits += len(set(vectors.ids(query, 5, "a")) & set(ids[np.argsort(rows[ids] @ query)[-5:]]))
-        assert hits >= 0.97 * 200
+        assert hits >= 0.98 * 200
         assert all(vectors.ids(rows[id], 1, "a") == [id] for id in ids[::40])
 
 

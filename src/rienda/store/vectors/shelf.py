@@ -1,7 +1,7 @@
 """The vectors of one scope and level, in memory.
 
-A large shelf keeps a short binary code of each vector. Faiss scans the codes for a shortlist, and only that is scored
-exactly. Unlike a graph index, this has nothing to rebuild after a removal, and is ready a moment after a restart.
+A large shelf also has a Faiss index of one bit a dimension (RaBitQ). That gives a shortlist, and only the shortlist is
+scored exactly. Unlike a graph index, it takes no time to add to, and is ready a moment after a restart.
 """
 
 from functools import cache
@@ -15,11 +15,9 @@ from rienda.store.vectors import Floats, Match
 Fixed = NDArray[np.int16]
 
 ONE = 32767  # a unit vector's parts fit 16-bit fixed point with an error of 0.00002
-CODED_FROM = 1024  # a smaller shelf is scored whole
-SHORTLIST = 400
+INDEXED_FROM = 1024  # a smaller shelf is scored whole
+SHORTLIST = 200
 ROWS_AT_ONCE = 4096
-
-_NO_CODES: NDArray[np.uint8] = np.empty((0, 0), np.uint8)
 
 
 def to_fixed(vectors: Floats) -> Fixed:
@@ -27,76 +25,63 @@ def to_fixed(vectors: Floats) -> Fixed:
 
 
 @cache
-def _planes(dimensions: int) -> Floats:
-    """A code says on which side of each plane a vector lies. Planes at right angles repeat each other least."""
-    bits = 512 * min(-(-dimensions // 384), 4)
-    random = np.random.default_rng(0).standard_normal((max(dimensions, bits), min(dimensions, bits)))
-    planes = np.linalg.qr(random).Q.astype(np.float32)
-    return np.ascontiguousarray(planes if dimensions >= bits else planes.T)
+def _rotation(dimensions: int) -> Floats:
+    """RaBitQ needs vectors turned at random, so that every bit tells as much. This also undoes the fixed point."""
+    random = np.random.default_rng(0).standard_normal((dimensions, dimensions))
+    return np.asarray(np.linalg.qr(random).Q / ONE, np.float32)
 
 
 class Shelf:
-    __slots__ = ("_centre", "_coded", "_codes", "_ids", "_rows", "_vectors")
+    __slots__ = ("_ids", "_index", "_rows", "_vectors")
 
     def __init__(self, dimensions: int) -> None:
-        self._ids: list[int] = []
         self._rows: dict[int, int] = {}
+        self._ids: list[int | None] = []  # by row; a removal leaves a gap until the shelf is packed
         self._vectors: Fixed = np.empty((1, dimensions), np.int16)
-        self._codes = _NO_CODES
-        self._coded = 0  # the rows before this one have their code
-        self._centre: Floats | None = None
+        self._index: faiss.Index | None = None
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._rows)
 
     def add(self, id: int, vector: Fixed) -> None:
+        if len(self._ids) == len(self._vectors):
+            self._pack()
         row = self._rows[id] = len(self._ids)
-        if row == len(self._vectors):
-            self._resize(row * 3 // 2 + 1)
         self._ids.append(id)
         self._vectors[row] = vector
 
     def remove(self, id: int) -> None:
-        """The last row fills the gap."""
-        row, moved = self._rows.pop(id), self._ids.pop()
-        last = len(self._ids)
-        if row < last:
-            self._ids[row], self._rows[moved], self._vectors[row] = moved, row, self._vectors[last]
-            if row < self._coded:
-                self._codes[row] = self._codes[last] if last < self._coded else self._encode(self._vectors[row])
-        self._coded = min(self._coded, last)
-        if last < len(self._vectors) // 4:
-            self._resize(last * 2 + 1)
+        self._ids[self._rows.pop(id)] = None
+        if len(self._rows) < len(self._ids) // 2:
+            self._pack()
 
     def nearest(self, vector: Floats, k: int) -> list[Match]:
         """The best `k`, in no order."""
-        size = len(self._ids)
-        wanted = SHORTLIST + 4 * k + size // 200
-        rows = self._shortlist(vector, wanted) if size >= max(CODED_FROM, wanted) else np.arange(size)
+        wanted = SHORTLIST * max(384 // len(vector), 1) + 2 * k  # fewer bits tell less
+        rows = self._shortlist(vector, wanted) if len(self) >= max(INDEXED_FROM, wanted) else [*self._rows.values()]
         # einsum stays on this thread; BLAS would wake a pool that then spins.
         cosines = np.einsum("ij,j->i", self._vectors[rows].astype(np.float32), vector / ONE)
-        best = np.argpartition(-cosines, min(k, len(rows)) - 1)[:k]
-        pairs = zip(rows[best].tolist(), cosines[best].tolist(), strict=True)
-        return [Match(self._ids[row], min(cosine, 1.0)) for row, cosine in pairs]
+        best = np.argpartition(-cosines, min(k, len(rows)) - 1)[:k].tolist()
+        return [Match(id, min(float(cosines[n]), 1.0)) for n in best if (id := self._ids[rows[n]]) is not None]
 
-    def _shortlist(self, vector: Floats, wanted: int) -> NDArray[np.int64]:
-        size = len(self._ids)
-        if not self._coded:  # texts on one subject crowd together, and planes through their middle part them best
-            self._centre = self._vectors[:size].mean(axis=0, dtype=np.float32)
-            self._codes = np.empty((len(self._vectors), _planes(len(vector)).shape[1] // 8), np.uint8)
-        for start in range(self._coded, size, ROWS_AT_ONCE):
-            end = min(start + ROWS_AT_ONCE, size)
-            self._codes[start:end] = self._encode(self._vectors[start:end])
-        self._coded = size
-        _, rows = faiss.knn_hamming(self._encode(vector[None] * ONE), self._codes[:size], wanted, "mc")
-        return np.asarray(rows[0])
+    def _shortlist(self, vector: Floats, wanted: int) -> list[int]:
+        ids, rotation = self._ids, _rotation(len(vector))
+        if self._index is None:
+            self._index = faiss.IndexRaBitQFastScan(len(vector), faiss.METRIC_L2)
+            self._index.train(self._vectors[: len(ids) : len(ids) // ROWS_AT_ONCE + 1] @ rotation)  # finds the centre
+        for start in range(self._index.ntotal, len(ids), ROWS_AT_ONCE):
+            self._index.add(self._vectors[start : min(start + ROWS_AT_ONCE, len(ids))] @ rotation)
+        query, asked = vector[None] * ONE @ rotation, wanted * len(ids) // len(self)
+        while True:
+            rows = [row for row in self._index.search(query, asked)[1][0].tolist() if row >= 0 and ids[row] is not None]
+            if len(rows) >= wanted * 3 // 4 or asked >= len(ids):
+                return rows
+            asked *= 2  # the gaps are all near this query
 
-    def _encode(self, vectors: NDArray[np.int16 | np.float32]) -> NDArray[np.uint8]:
-        assert self._centre is not None
-        return np.packbits((vectors - self._centre) @ _planes(vectors.shape[-1]) > 0, axis=-1)
-
-    def _resize(self, capacity: int) -> None:
-        size, old = len(self._ids), self._vectors
-        self._vectors = np.empty((capacity, old.shape[1]), np.int16)
-        self._vectors[:size] = old[:size]
-        self._codes, self._coded = _NO_CODES, 0  # the centre has moved too
+    def _pack(self) -> None:
+        """Closes the gaps, and leaves room to grow. The index is made again, around the vectors' present centre."""
+        kept = self._vectors[[*self._rows.values()]]
+        self._vectors = np.empty((len(kept) * 3 // 2 + 1, kept.shape[1]), np.int16)
+        self._vectors[: len(kept)] = kept
+        self._ids, self._index = [*self._rows], None
+        self._rows = {id: row for row, id in enumerate(self._rows)}
