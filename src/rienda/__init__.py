@@ -1,3 +1,33 @@
 """Rienda: the authority between an LLM agent and its models and tools."""
 
 __version__ = "0.1.0"
+
+TYPE_CHECKING = False  # `typing` takes longer to import than all of this
+if TYPE_CHECKING:
+    from rienda.sdk.runs import Run as Run
+
+    run = Run
+
+# Each name is imported on first use, so that `import rienda` costs next to nothing.
+_EXPORTS = {
+    "run": "sdk.runs:Run",
+    "Run": "sdk.runs:Run",
+    "search": "sdk.knowledge:search",
+    "async_search": "sdk.knowledge:async_search",
+    "prompt": "sdk.prompts:prompt",
+}
+
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'rienda' has no attribute {name!r}")
+    from pkgutil import resolve_name
+
+    globals()[name] = found = resolve_name(f"rienda.{_EXPORTS[name]}")
+    return found
+
+
+def __dir__() -> list[str]:
+    return [*_EXPORTS, "__version__"]

@@ -1,0 +1,64 @@
+"""`rienda approvals`."""
+
+import json
+
+import click
+
+from rienda.cli.common import emit, json_option, print_table, require_admin, show_duration, with_services
+from rienda.services import Services
+from rienda.store.approvals import Approvals
+
+
+@click.group()
+def approvals() -> None:
+    """List, approve and deny the tool calls that wait for a person."""
+
+
+def visible(arguments: str) -> str:
+    """Characters that would hide or reorder text are shown as JSON escapes, since the reader must see them all."""
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in arguments)
+
+
+@approvals.command("list")
+@json_option
+@with_services
+async def list_approvals(services: Services, as_json: bool) -> None:
+    """List the waiting calls, with their exact arguments."""
+    require_admin("see the calls that wait for approval")
+    waiting = await services.shared(Approvals).pending()
+    if as_json:
+        for approval in waiting:
+            emit(approval.public())
+        return
+    rows = [
+        (each.id, each.run_id, each.tool, visible(each.arguments), show_duration((each.expires - services.now()) * 1e3))
+        for each in waiting
+    ]
+    print_table(["Id", "Run", "Tool", "Arguments", "Expires in>"], rows, "No call is waiting for approval.")
+
+
+async def _decide(services: Services, approval_id: str, approved: bool, as_json: bool) -> None:
+    require_admin("approve or deny a call")
+    approval = await services.shared(Approvals).decide(approval_id, approved)
+    if as_json:
+        emit(approval.public() | {"approved": approved})
+    else:
+        click.echo(f"{'Approved' if approved else 'Denied'} {visible(approval.tool)} {visible(approval.arguments)}")
+
+
+@approvals.command()
+@click.argument("approval_id", metavar="ID")
+@json_option
+@with_services
+async def approve(services: Services, approval_id: str, as_json: bool) -> None:
+    """Let one call go ahead, once, with the arguments that are listed."""
+    await _decide(services, approval_id, True, as_json)
+
+
+@approvals.command()
+@click.argument("approval_id", metavar="ID")
+@json_option
+@with_services
+async def deny(services: Services, approval_id: str, as_json: bool) -> None:
+    """Refuse one call."""
+    await _decide(services, approval_id, False, as_json)

@@ -1,0 +1,163 @@
+"""`rienda.run`: one task of an agent, with its budget."""
+
+import asyncio
+import os
+from contextvars import Token
+from typing import Self
+
+import msgspec
+
+from rienda.core import run as accounts
+from rienda.core.call import Caller
+from rienda.core.errors import SetupError
+from rienda.core.hashing import new_id
+from rienda.core.money import Nano, dollars, nano
+from rienda.core.receipt import Receipt
+from rienda.core.run import Limits, RunRef
+from rienda.gateway.identity import run_id
+from rienda.policy.budgets import TaskBudget
+from rienda.sdk import context, settings
+from rienda.sdk.runtime import Runtime, runtime_of
+
+
+class ReceiptRow(dict[str, object]):
+    """A row of `rienda receipts --json`, whose fields can also be read as attributes."""
+
+    def __getattr__(self, name: str) -> object:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+class Run:
+    """Use it with `with` or `async with`. A limit that isn't given is the policy's."""
+
+    source: settings.Source
+    ref: RunRef
+
+    def __init__(
+        self,
+        id: str | None = None,
+        *,
+        deadline_ms: int | None = None,
+        max_tool_calls: int | None = None,
+        max_estimated_cost: float | None = None,
+        max_steps: int | None = None,
+        config: str | os.PathLike[str] | None = None,
+        key: str | None = None,
+        user: str | None = None,
+        department: str | None = None,
+        clearance: int | None = None,
+    ) -> None:
+        given = {
+            "deadline_ms": deadline_ms,
+            "max_tool_calls": max_tool_calls,
+            "max_estimated_cost": max_estimated_cost,
+            "max_steps": max_steps,
+        }
+        try:
+            msgspec.convert(given, TaskBudget, strict=False)
+        except msgspec.ValidationError as error:
+            raise ValueError(f"rienda.run was given a bad limit: {error}".replace("$.", "")) from None
+        cost = None if max_estimated_cost is None else nano(max_estimated_cost)
+        self.id = new_id("run") if id is None else run_id(id)
+        self.limits = Limits(cost, deadline_ms, max_tool_calls, max_steps)
+        self.parent: Run | None = None
+        self.is_open = False
+        self.spent_elsewhere: dict[str, Nano] = {}  # at each gateway that keeps a ledger of its own
+        self._config, self._key = config, key
+        self._identity = {"user": user, "department": department, "clearance": clearance}
+        self._token: Token[Run | None] | None = None
+
+    def __enter__(self) -> Self:
+        self._open()
+        self._activate()
+        return self
+
+    async def __aenter__(self) -> Self:
+        await asyncio.to_thread(self._open)
+        self._activate()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._deactivate()
+
+    async def __aexit__(self, *error: object) -> None:
+        self._deactivate()
+
+    def _open(self) -> None:
+        if self._token:
+            raise RuntimeError(f"Run {self.id} has been entered before. To go on with it, use rienda.run({self.id!r}).")
+        self.parent = parent = context.current_run()
+        outer = parent.caller() if parent else context.outer_caller()
+        self.source = parent.source if parent else settings.ambient()
+        if self._config is not None:
+            self.source, contract = settings.with_config(self._config, self.source, nested=bool(outer.run_id))
+            self.limits = self.limits.over(contract)
+        self._runtime = runtime_of(self.source)
+        self._runtime.wait(self._start(outer))
+
+    async def _start(self, outer: Caller) -> None:
+        services = self._runtime.services
+        above = tuple([name for name in (outer.run_id, *outer.parents) if name and name != self.id])
+        if outer.run_id == self.id:
+            raise ValueError(f"Run {self.id} can't be nested in itself.")
+        caller = msgspec.structs.replace(outer, run_id=self.id, parents=above, limits=None)
+        if self._key:
+            if not (key := await services.keys.find(self._key)):
+                raise SetupError("The `key` given to rienda.run is unknown or revoked.")
+            if above and key.name != outer.key:
+                raise ValueError("A nested run draws on its parent, so it can't have another key.")
+            caller.key, caller.department, caller.clearance = key.name, key.department, key.clearance
+            caller.daily_cost = key.daily_cost
+        stated = {name: value for name, value in self._identity.items() if value is not None}
+        self._caller = msgspec.structs.replace(caller, **stated)
+        self.ref = services.run_ref(self._caller)
+        own = None if self.limits == Limits() else self.limits
+        await services.ledger.open(msgspec.structs.replace(self.ref, limits=own))
+
+    def _activate(self) -> None:
+        context.follow_threads()
+        self._token, self.is_open = context.active.set(self), True
+
+    def _deactivate(self) -> None:
+        self.is_open = False
+        assert self._token
+        try:
+            context.active.reset(self._token)
+        except ValueError:  # entered in another context, as an async generator may be
+            context.active.set(self.parent)
+
+    @property
+    def runtime(self) -> Runtime:
+        if not self._runtime.close.alive or self._runtime.process != os.getpid():
+            self._runtime = runtime_of(self.source)
+        return self._runtime
+
+    def caller(self) -> Caller:
+        return msgspec.structs.replace(self._caller, headers={})
+
+    async def account(self) -> accounts.Run:
+        """On the engine's loop."""
+        services = self._runtime.services
+        return await services.ledger.run(self.ref.key) or await services.ledger.open(self.ref)
+
+    @property
+    def cost(self) -> float:
+        """In dollars, sub-agents included."""
+        return dollars(self.runtime.wait(self.account()).spent + sum(self.spent_elsewhere.values()))
+
+    @property
+    def stop_reason(self) -> str | None:
+        stop = self.runtime.wait(self.account()).stop
+        return stop.reason.value if stop else None
+
+    @property
+    def receipts(self) -> list[ReceiptRow]:
+        """Of the run and its sub-agents, in the order in which the attempts began."""
+        return [ReceiptRow(receipt.public()) for receipt in self.runtime.wait(self._receipts())]
+
+    async def _receipts(self) -> list[Receipt]:
+        services = self._runtime.services
+        return await services.receipts.of(await services.runs.tree(await self.account()))

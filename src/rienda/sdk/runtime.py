@@ -1,0 +1,136 @@
+"""The SDK's engines: one for each settings file, all on one background loop."""
+
+import asyncio
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import AsyncExitStack
+from contextvars import Context
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import uvloop
+
+from rienda.assembly import open_engine
+from rienda.core.call import Caller
+from rienda.policy import Policy
+from rienda.sdk import context, settings
+from rienda.services import Services
+from rienda.tools.clock import REAL
+
+T = TypeVar("T")
+Work = Callable[[Services, Caller], Awaitable[T]]
+
+KEPT_ENGINES = 8  # besides those that an open run is using
+CLOSE_S = 10
+
+clock = REAL
+_lock = threading.RLock()
+_open: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
+
+
+@lru_cache(1)
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = uvloop.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="rienda", daemon=True).start()
+    return loop
+
+
+class Runtime:
+    """Open services. They close when nothing refers to this any more, or when the process exits."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.loop, self.clock, self.process = _loop(), clock, os.getpid()
+        stack = AsyncExitStack()
+        self.services = self.wait(stack.enter_async_context(open_engine(policy, clock.now)))
+        self.close = weakref.finalize(self, _close, stack, self.loop, self.process)
+        self.close.atexit = False
+        _open.add(self)
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        # An empty context: a chore that this work starts must not keep the caller's run alive.
+        return Context().run(asyncio.run_coroutine_threadsafe, work, self.loop)
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        future = self.submit(work)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # if the caller was interrupted
+
+    async def async_wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return await asyncio.wrap_future(self.submit(work))
+
+
+def _close(stack: AsyncExitStack, loop: asyncio.AbstractEventLoop, process: int) -> Future[None] | None:
+    return asyncio.run_coroutine_threadsafe(stack.aclose(), loop) if process == os.getpid() else None
+
+
+@lru_cache(KEPT_ENGINES)
+def _runtime(source: settings.Source) -> Runtime:
+    return Runtime(settings.policy_of(source))
+
+
+def runtime_of(source: settings.Source) -> Runtime:
+    with _lock:
+        return _runtime(source)
+
+
+def current() -> tuple[Runtime, Caller]:
+    """The current run's engine and identity. Outside a run, each call is a run of its own."""
+    if run := context.current_run():
+        return run.runtime, run.caller()
+    return runtime_of(settings.ambient()), context.outer_caller()
+
+
+def current_policy() -> Policy:
+    run = context.current_run()
+    return settings.policy_of(run.source if run else settings.ambient())
+
+
+async def _with(work: Work[T], runtime: Runtime, caller: Caller) -> T:
+    return await work(runtime.services, caller)
+
+
+def call(work: Work[T]) -> T:
+    """Runs `work(services, caller)` on the engine's loop, for the current run."""
+    runtime, caller = current()
+    return runtime.wait(_with(work, runtime, caller))
+
+
+async def async_call(work: Work[T]) -> T:
+    runtime, caller = await async_current()
+    return await runtime.async_wait(_with(work, runtime, caller))
+
+
+async def async_current() -> tuple[Runtime, Caller]:
+    """Opening an engine may load a model, which must not hold up the caller's loop."""
+    if context.current_run():
+        return current()
+    return await asyncio.to_thread(current)
+
+
+@atexit.register
+def close() -> None:
+    """Closes every engine. The next call opens one again."""
+    with _lock:
+        closing = [runtime.close() for runtime in list(_open)]
+        _runtime.cache_clear()
+    for future in filter(None, closing):
+        future.result(CLOSE_S)
+
+
+def _after_fork() -> None:
+    """The loop's thread and the database's connection stay with the parent."""
+    global _lock
+    _lock = threading.RLock()
+    _inherited.extend(_open)
+    _loop.cache_clear()
+    _runtime.cache_clear()
+
+
+_inherited: list[Runtime] = []  # never collected: closing a parent's connection here would drop our own locks
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,184 @@
+"""Side effects in flight, and those whose outcome nobody knows. An effect is a hash of a key, user, tool and arguments.
+
+A call is written down before it runs, so that one whose process dies is unknown too.
+"""
+
+from functools import partial
+from sqlite3 import Connection
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from rienda.core.errors import Refusal
+from rienda.core.receipt import Receipt
+from rienda.store.process import Process
+from rienda.store.sealing import Sealer
+
+if TYPE_CHECKING:
+    from rienda.services import Services
+
+BLOCKED_FOR_S = 86_400
+REPLAYED_FOR_S = 900  # once the caller has been told that it happened
+MAX_RECEIPTS = 16
+
+
+class Unknown(msgspec.Struct, array_like=True):
+    id: str
+    effect: str
+    run_id: str
+    key: str
+    user: str
+    tool: str
+    arguments: str  # JSON, cut short if it is long
+    at: float
+    idempotency_key: str
+    receipts: list[tuple[str, str]]  # (run, receipt) of each attempt that may have acted
+    happened: bool = False  # learnt since, so a repeat is answered without being run
+
+    def public(self) -> dict[str, Any]:
+        shown = ("id", "run_id", "key", "user", "tool", "arguments", "at", "idempotency_key")
+        return {name: getattr(self, name) for name in shown}
+
+
+class StillRunning(Exception):
+    """The same call is in flight elsewhere."""
+
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Unknown).decode
+
+
+class Unknowns:
+    def __init__(self, services: "Services") -> None:
+        self._database, self._now, self._receipts = services.database, services.now, services.receipts
+        self._process = services.shared(Process)
+        self._sealer = Sealer(services.secret.derive("unknowns"))
+        self.running: dict[str, Unknown] = {}  # in this process, by effect; the table speaks for the others
+
+    def seal(self, record: Unknown) -> bytes:
+        return self._sealer.seal(_pack(record))
+
+    def _read(self, body: bytes) -> Unknown:
+        return _unpack(self._sealer.open(body))
+
+    def _find(self, connection: Connection, column: str, value: str) -> Unknown | None:
+        sql = f"select body from unknowns where {column} = ? and expires > ?"
+        row = connection.execute(sql, (value, self._now())).fetchone()
+        return self._read(row[0]) if row else None
+
+    def _save(self, connection: Connection, record: Unknown, expires: float) -> None:
+        row = record.effect, record.id, expires, self.seal(record)
+        connection.execute("insert or replace into unknowns values (?, ?, ?, ?)", row)
+
+    def _doubt(self, connection: Connection, record: Unknown) -> None:
+        earlier = self._find(connection, "effect", record.effect)
+        if earlier:
+            earlier.receipts = [*earlier.receipts, *record.receipts][-MAX_RECEIPTS:]
+        self._save(connection, earlier or record, record.at + BLOCKED_FOR_S)
+
+    def _adopt_orphans(self, connection: Connection, effect: str | None = None) -> bool:
+        """Makes unknown what dead processes had in flight. Returns whether a live one has any."""
+        which, parameters = ("effect != ''", ()) if effect is None else ("effect = ?", (effect,))
+        sql = f"select effect, process, id, body from tool_calls where {which} and body is not null and process != ?"
+        rows = connection.execute(sql, (*parameters, self._process.id)).fetchall()
+        dead = set(filter(self._process.has_died, {row[1] for row in rows}))
+        for *place, body in rows:
+            if place[1] in dead:
+                self._doubt(connection, self._read(body))
+                connection.execute("update tool_calls set body = null where (effect, process, id) = (?, ?, ?)", place)
+        return any(row[1] not in dead for row in rows)
+
+    async def find(self, effect: str) -> Unknown | None:
+        def work(connection: Connection) -> Unknown | None:
+            self._adopt_orphans(connection, effect)
+            return self._find(connection, "effect", effect)
+
+        return await self._database.write(work)
+
+    async def begin(self, record: Unknown) -> Unknown | None:
+        """Takes the sole right to this effect until `end`, and gives what an earlier call left unknown."""
+
+        def work(connection: Connection) -> Unknown | None:
+            if self._adopt_orphans(connection, record.effect):
+                raise StillRunning
+            if earlier := self._find(connection, "effect", record.effect):
+                record.idempotency_key = earlier.idempotency_key
+            row = record.effect, self._process.id, record.id, self.seal(record)
+            connection.execute("insert into tool_calls values (?, ?, ?, ?, null)", row)
+            return earlier
+
+        if self.running.setdefault(record.effect, record) is not record:
+            raise StillRunning
+        return await self._database.write(work)
+
+    async def end(self, record: Unknown, succeeded: bool) -> None:
+        """Success settles earlier doubts too. Otherwise the call is unknown, if it has `receipts`."""
+
+        def work(connection: Connection) -> None:
+            place = record.effect, self._process.id, record.id
+            connection.execute("delete from tool_calls where (effect, process, id) = (?, ?, ?)", place)
+            if succeeded:
+                connection.execute("delete from unknowns where effect = ?", (record.effect,))
+            elif record.receipts:
+                self._doubt(connection, record)
+
+        if self.running.get(record.effect) is record:
+            await self._database.write(work)  # if this fails, the effect stays taken: it fails closed
+            del self.running[record.effect]
+
+    async def told(self, effect: str) -> None:
+        """The caller now knows that it happened, so before long the same call is a new one."""
+        sql = "update unknowns set expires = min(expires, ?) where effect = ?"
+        await self._database.write(lambda connection: connection.execute(sql, (self._now() + REPLAYED_FOR_S, effect)))
+
+    async def learn(self, effect: str, receipt: Receipt, happened: bool) -> None:
+        """One attempt's late result. A failure clears the doubt only if no other attempt is in doubt."""
+
+        def work(connection: Connection) -> None:
+            record, attempt = self._find(connection, "effect", effect), (receipt.run_id, receipt.id)
+            if record and attempt in record.receipts:
+                record.receipts.remove(attempt)
+                record.happened |= happened
+                self._update(connection, record)
+
+        await self._database.write(work)
+
+    def _update(self, connection: Connection, record: Unknown) -> None:
+        if record.happened or record.receipts:
+            connection.execute("update unknowns set body = ? where id = ?", (self.seal(record), record.id))
+        else:
+            connection.execute("delete from unknowns where id = ?", (record.id,))
+
+    async def open(self) -> list[Unknown]:
+        await self._database.write(self._adopt_orphans)
+        sql = "select body from unknowns where expires > ? order by id"
+        found = await self._database.query(
+            lambda connection: [self._read(body) for (body,) in connection.execute(sql, (self._now(),))]
+        )
+        return [record for record in found if not record.happened]
+
+    async def resolve(self, unknown_id: str, happened: bool) -> Unknown:
+        def work(connection: Connection) -> Unknown:
+            if (record := self._find(connection, "id", unknown_id)) is None:
+                raise Refusal(404, "unknown_not_found", f"No unknown outcome has the id {unknown_id[:100]}.")
+            record.happened = happened
+            self._update(connection, record if happened else msgspec.structs.replace(record, receipts=[]))
+            return record
+
+        record = await self._database.write(work)
+        for run_id, receipt_id in record.receipts:
+            await self._receipts.amend(run_id, receipt_id, partial(_resolved, happened))
+        return record
+
+    async def prune(self) -> None:
+        def work(connection: Connection) -> None:
+            self._adopt_orphans(connection)
+            connection.execute("delete from tool_calls where body is null and pending is null")
+            connection.execute("delete from unknowns where expires < ?", (self._now(),))
+
+        await self._database.write(work)
+
+
+def _resolved(happened: bool, receipt: Receipt) -> None:
+    receipt.status = "ok" if happened else "error"
+    receipt.details["resolved"] = "happened" if happened else "did_not"
