@@ -1,5 +1,6 @@
 """What the protocols have in common."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
@@ -24,6 +25,17 @@ encode, decode = msgspec.json.encode, msgspec.json.decode
 _decode_body = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None]).decode
 _TOO_DEEP = "The request's JSON is nested too deep."
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, AttributeError, KeyError, TypeError)
+
+
+_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+
+
+def _read_body(body: bytes) -> Json:
+    try:
+        return _decode_body(body)
+    except msgspec.DecodeError:
+        # JavaScript clients cut long results through an emoji. The half that is left would be in every later request.
+        return _decode_body(_ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], body))
 
 
 class _Tool(msgspec.Struct, gc=False):
@@ -102,7 +114,7 @@ class BaseWire(ABC):
 
     def parse(self, body: bytes) -> Request:
         try:
-            fields = _decode_body(body)
+            fields = _read_body(body)
             model = field(fields, "model", str) or ""
             if not model and "prompt" not in fields:
                 raise bad_request("The request names no `model`.")
