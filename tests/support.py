@@ -81,6 +81,10 @@ class Door:
         made = self.anthropic(**client) if protocol == "messages" else self.openai(**client)
         return Agent(made, protocol, stream, tools, model, [{"role": "user", "content": task}])
 
+    def stored_bytes(self):
+        """All that is on disk. Another process reads it: closing a file here would drop this one's SQLite locks."""
+        return subprocess.check_output(["find", self.folder / ".rienda", "-type", "f", "-exec", "cat", "{}", "+"])
+
     def cli(self, *args):
         """The JSON rows of a command that must succeed."""
         done = rienda(*args, "--json", cwd=self.folder)

@@ -1,0 +1,79 @@
+import pytest
+
+from rienda.core.errors import SetupError
+from rienda.policy import load_policy
+from tests.support import rienda
+
+CLEAN = "task_budget:\n  max_estimated_cost: 0.04\n  deadline_ms: 60000\nmode: observe\n"
+
+
+def read(tmp_path, text):
+    path = tmp_path / "rienda.yaml"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_policy(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n"),
+        f"---\n# 설정\n\n{CLEAN}\ntools:\n",
+        CLEAN.replace("0.04", '"4e-2"').replace("60000", "60_000").replace("observe", "Observe"),
+        '{\n\t"task_budget": {"max_estimated_cost": 0.04, "deadline_ms": 6e4},\n\t"mode": "observe"\n}',
+        "task_budget:\n  <<: {max_estimated_cost: 0.04, deadline_ms: 1}\n  deadline_ms: 60000\nmode: observe",
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
+    policy = read(tmp_path, text)
+    assert (policy.task_budget.max_estimated_cost, policy.task_budget.deadline_ms, policy.mode) == (
+        0.04,
+        60000,
+        "observe",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "mode: observe\ntask_budget:\n  max_step: 3",
+            "line 3: `task_budget.max_step` is not a setting. Did you mean `max_steps`?",
+        ),
+        ("task_budget: {max_estimated_cost: -1}", "line 1: `task_budget.max_estimated_cost` must be a number from 0"),
+        ("task_budget: {max_estimated_cost: .nan}", "must be a number"),
+        ("task_budget:\n  max_estimated_cost:", "line 2: `task_budget.max_estimated_cost` is empty"),
+        ("task_budget: {max_steps: 2.5}", "must be a whole number"),
+        ("mode: watch", "must be `enforce` or `observe`"),
+        ("mode: observe\nmode: enforce", "line 2: `mode` is set twice"),
+        ("mode: [", "not valid YAML"),
+        ("- a", "the file must be a mapping"),
+        ("providers:\n  a: {base_url: localhost}", "line 2: `providers.a.base_url` must be a URL"),
+        ("providers:\n  a: {}", "needs `base_url`"),
+        ("models:\n  m: {provider: opnai}", "line 2: `models.m.provider` names no provider. Did you mean `openai`?"),
+        ("models:\n  m: {price: {input: 1}}", "needs `output`"),
+        ("models:\n  m:\n    fallback: [n]", "line 3: `models.m.fallback` names `n`"),
+        pytest.param("tools: " + "[" * 100_000, "nesting depth", id="deep"),
+        ("# año".encode("cp1252"), "Save it as UTF-8"),
+    ],
+)
+def test_a_fault_is_named_with_its_line(tmp_path, text, message):
+    with pytest.raises(SetupError) as error:
+        read(tmp_path, text)
+    assert "rienda.yaml" in str(error.value)
+    assert message in str(error.value)
+
+
+def test_only_a_written_null_lifts_a_limit(tmp_path):
+    assert read(tmp_path, "task_budget: {max_estimated_cost: null}").task_budget.max_estimated_cost is None
+
+
+def test_init_writes_a_file_that_check_accepts_and_serve_refuses_once_broken(tmp_path):
+    assert rienda("init", cwd=tmp_path).returncode == 0
+    assert "already there" in rienda("init", cwd=tmp_path).stderr
+    assert "$5.00 a run" in rienda("check", cwd=tmp_path).stdout
+    (tmp_path / "rienda.yaml").write_text("loop: {}")
+    for command in ("check", "serve"):
+        done = rienda(command, cwd=tmp_path)
+        assert (done.returncode, "Did you mean `loops`?" in done.stderr, "Traceback" in done.stderr) == (1, True, False)
