@@ -29,26 +29,29 @@ async def open_engine(policy: Policy, now: Callable[[], float] = time.time) -> A
     async with Services(policy, now) as services:
         transport = Transport(now)
         services.closing.push_async_callback(transport.close)
+
+        def engine(*guards: Guard | None) -> Engine:
+            return Engine([guard for guard in guards if guard], transport.send, services.run_ref, services.secret)
+
         # Outermost first. A capability that is switched off gives no guard, and imports nothing.
-        guards: list[Guard | None] = [
-            telemetry.guard(services),
-            prompts.guard(services),
-            Identify(services),
+        services.engine = engine(
+            watch := telemetry.guard(services),
+            render := prompts.guard(services),
+            identify := Identify(services),
             Closing(services),
             tools.guard(services),  # approvals: outside masking, so that the approver sees the real arguments
-            privacy.guard(services),  # every guard below sees masked text only
+            mask := privacy.guard(services),  # every guard below sees masked text only
             loops.guard(services),
-            context.guard(services),
+            fit := context.guard(services),
             cache.guard(services),
             evals.guard(services),  # shadow traffic
-            routing.guard(services),
+            route := routing.guard(services),
             ask_for_account,
             fallback.guard(services),
-            Budget(services),
-        ]
-        services.engine = Engine(
-            [guard for guard in guards if guard], transport.send, services.run_ref, services.secret
+            budget := Budget(services),
         )
+        # A trial measures one model: nothing answers in its place, and it opens no approval, ticket or breaker.
+        services.trials = engine(watch, render, identify, mask, fit, evals.trial_guard, route, budget)
         services.every(RECOVER_EVERY_S, services.ledger.recover)
         services.every(PRUNE_EVERY_S, lambda: prune(services.database, now(), policy.retention_days), first_after=1)
         yield services

@@ -36,6 +36,7 @@ class Services:
     """`async with Services(policy)` opens the stores. `assembly.open_engine` adds the engine. Both live on one loop."""
 
     engine: Engine
+    trials: Engine  # for shadow copies, evaluation cases and judges
 
     def __init__(self, policy: Policy, now: Callable[[], float] = time.time) -> None:
         self.policy, self.now = policy, now

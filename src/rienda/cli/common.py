@@ -26,7 +26,7 @@ config_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
-class Amount(click.ParamType):  # type: ignore[type-arg]
+class Amount(click.ParamType):
     name = "dollars"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:

@@ -69,6 +69,7 @@ class ModelCall(Struct):
     input_hash: str
     target: Target | None = None  # set from `request.model` unless a guard has chosen
     home: str = ""  # the provider that the caller's own credential is meant for
+    unrendered: Request | None = None  # as the client sent it, if it named a prompt file
 
     # Found by the identify guard.
     run: Run | None = None  # as it stood before this call; None if it is new
@@ -82,6 +83,7 @@ class ModelCall(Struct):
     exiting: Stop | None = None  # this pass makes the closing answer
     observed: Stop | None = None  # what observe mode would have stopped
     hold_all: bool = False  # don't stream any of the answer before the guards have seen all of it
+    unsent_bytes: int = 0  # of the history's attachments, which the context guard has cut
     monitor: Callable[[str], None] | None = None  # shown the end of a long stream now and then; may raise `Stopped`
     note_answer: Callable[[Answer], None] | None = None  # shown the answer just before `notes` are saved
     notes: dict[str, Any] = {}  # carried to the conversation's next turn; plain MessagePack values

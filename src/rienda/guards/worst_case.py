@@ -44,7 +44,8 @@ def worst_case(call: ModelCall, target: Target, body: bytes) -> WorstCase:
 def _input_tokens(call: ModelCall, target: Target, size: int, frame_digest: int) -> int:
     """A token is at least a byte. For the part that the provider has counted before, its count is used instead."""
     request, nodes, tip, seen = call.request, call.history.nodes, call.history.tip, call.checkpoint
-    whole = size - tip.attached_bytes + tip.images * IMAGE_TOKENS + tip.files * FILE_TOKENS + TEMPLATE_TOKENS
+    text = size + call.unsent_bytes - tip.attached_bytes
+    whole = text + tip.images * IMAGE_TOKENS + tip.files * FILE_TOKENS + TEMPLATE_TOKENS
     if request.offers_tools and request.wire.name == "messages":
         whole += TOOL_PROMPT_TOKENS
     whole = max(whole, TEMPLATE_TOKENS)

@@ -1,5 +1,6 @@
 """Reads a YAML or JSON file into typed sections, and says on which line a fault is."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,8 @@ MAX_DEPTH = 64
 
 _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 _MAPPINGS, _LISTS = (inspect.StructType, inspect.DictType), (inspect.ListType, inspect.VarTupleType)
+# Anything else stays text, where YAML 1.1 would read `no` as false, `0123` as 83 and `12:30` as 750.
+_AS_IN_JSON = re.compile(r"(?i)true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?").fullmatch
 _WANTED = {
     inspect.StructType: "a mapping of settings",
     inspect.DictType: "a mapping",
@@ -49,17 +52,18 @@ def _describe(kind: inspect.Type) -> str:
 class Reader(Generic[T]):
     """`value` is the file's contents. `fail` reports a fault that is found later, at its line."""
 
-    def __init__(self, path: Path, kind: type[T]) -> None:
+    def __init__(self, path: Path, kind: type[T], source: bytes | None = None) -> None:
+        """`source` is the file's bytes, if they have been read already."""
         self.path = path
         self._lines: dict[Place, int] = {}
         self._values = 0
         self._yaml = yaml.constructor.SafeConstructor()
         try:
-            with path.open("rb") as file:
-                source = file.read(MAX_FILE_BYTES + 1)
+            if source is None:
+                with path.open("rb") as file:
+                    source = file.read(MAX_FILE_BYTES + 1)
             if len(source) > MAX_FILE_BYTES:
                 raise SetupError(f"{path} is over {MAX_FILE_BYTES // 2**20} MB.")
-            self._check_depth(source)
             root = yaml.compose(source, yaml.CSafeLoader) or yaml.ScalarNode("tag:yaml.org,2002:null", "")
             self.value: T = self._read(root, _type_info(kind), ())
         except OSError as error:
@@ -74,14 +78,6 @@ class Reader(Generic[T]):
         line = next((self._lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in self._lines), 1)
         name = f"`{'.'.join(map(str, place))}`" if place else "the file"
         raise SetupError(f"{self.path}, line {line}: {name} {problem}")
-
-    def _check_depth(self, source: bytes) -> None:
-        """Before composing, which recurses in C."""
-        depth = 0
-        for event in yaml.parse(source, yaml.CSafeLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                self.fail((), f"is nested more than {MAX_DEPTH} deep.")
 
     def _read(self, node: yaml.Node, kind: inspect.Type, place: Place) -> Any:
         self._values += 1
@@ -160,7 +156,7 @@ class Reader(Generic[T]):
         text = node.value
         try:
             if isinstance(kind, inspect.AnyType):
-                return text if node.tag.endswith(":timestamp") else self._yaml.construct_object(node)
+                return self._yaml.construct_object(node) if _AS_IN_JSON(text) else text
             if isinstance(kind, inspect.BoolType):
                 return self._yaml.bool_values.get(text.lower())
             if isinstance(kind, inspect.LiteralType):
