@@ -1,0 +1,193 @@
+"""The four tiers: the model asked for, its fallbacks, the outage rules, and the outage message."""
+
+import logging
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from rienda.alerts import Alerts
+from rienda.core.call import Answer, ModelCall, Proceed, Target
+from rienda.core.errors import ProviderError, Reason, Refusal, Stopped
+from rienda.guards.fallback import continuity
+from rienda.guards.fallback.attempts import BREAKER_OPEN, Attempts, is_passing, time_left
+from rienda.guards.fallback.reports import Failure, Reports
+from rienda.policy.schema import UNLISTED
+from rienda.services import Services
+from rienda.wire.handover import fitted_to
+
+if TYPE_CHECKING:
+    from rienda.guards.fallback.rules import Match, Rules
+
+log = logging.getLogger("rienda")
+
+
+def _enter(call: ModelCall, tier: int) -> None:
+    call.details["tier"], call.outlet.headers["x-rienda-tier"] = tier, str(tier)
+
+
+def _leave(call: ModelCall) -> None:
+    call.details.pop("tier", None)
+    call.outlet.headers.pop("x-rienda-tier", None)
+
+
+class Tiers:
+    def __init__(self, services: Services, rules: "Rules | None", alerts: Alerts) -> None:
+        self.now, self.catalog, self.rules = services.now, services.catalog, rules
+        self.attempts, self.reports = Attempts(services), Reports(services, alerts)
+        self.message, self._models = services.policy.outage.message, services.policy.models
+        self._unusable: set[str] = set()
+
+    async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
+        if call.exiting:  # a second pass starts from the top
+            _leave(call)
+            if model := call.details.pop("in_place_of", None):
+                await self.catalog.aim(call, model)
+        kept_by = continuity.resume(call)
+        if call.ready:
+            return await proceed(call)
+        request, asked = call.request, call.target or await self.catalog.aim(call)
+        _enter(call, 1)
+        try:
+            # What lies below tier 1 is looked up only once it is needed, so a healthy call pays nothing for it.
+            began, error = self.now(), None
+            if not kept_by and not self.attempts.health(asked).is_open:
+                try:
+                    if self.message or self.rules or self._fallback_names(call, asked):
+                        return await self.attempts.first(call, proceed, asked)
+                    return await proceed(call)
+                except ProviderError as failure:
+                    error = failure
+            return await _Descent(self, call, proceed, asked, kept_by).go(error, began)
+        except Refusal:
+            _leave(call)
+            raise
+        finally:
+            call.request = request
+
+    def _fallback_names(self, call: ModelCall, asked: Target) -> tuple[str, ...]:
+        """After a route has chosen, the route's own fallbacks follow those of its choice."""
+        own = self._models.get(asked.model, UNLISTED).fallback
+        named = call.request.model
+        return own if named == asked.model else own + self._models.get(named, UNLISTED).fallback
+
+    async def fallbacks(self, call: ModelCall, asked: Target) -> list[Target]:
+        targets = []
+        for name in dict.fromkeys(self._fallback_names(call, asked)):
+            try:
+                if name != asked.model:
+                    targets.append(await self.catalog.target(name, call.request.wire, call.caller))
+            except Refusal as refusal:
+                if refusal.code != "rienda_wrong_protocol" and name not in self._unusable:
+                    self._unusable.add(name)
+                    log.warning("The fallback %s can't be used. %s", name, refusal.message)
+        return targets
+
+
+class _Descent:
+    """One call's way down the tiers."""
+
+    def __init__(self, tiers: Tiers, call: ModelCall, proceed: Proceed, asked: Target, kept_by: str | None) -> None:
+        self._tiers, self._call, self._proceed, self._asked, self._kept_by = tiers, call, proceed, asked, kept_by
+        self._request = request = call.request
+        self._takes_text = not (request.needs_structure or request.audio or call.exiting)
+        self._matches: Sequence[Match] | None = None
+        self._failures: list[Failure] = []
+
+    async def go(self, error: ProviderError | None, began: float) -> Answer:
+        """`error` is that of the first attempt, if it has been made."""
+        call, attempts_before = self._call, self._call.attempts - bool(error)
+        models = await self._models()
+        if answer := await self._ask_models(models, error, began):
+            return answer
+        call.request, call.target = self._request, self._asked
+        call.details.pop("in_place_of", None)
+        continuity.note_provider(call, self._kept_by)
+        tier, text = await self._text()
+        # A rate limit that the client is left to wait out is no outage.
+        if not call.exiting and (text or any(failure.error.status != 429 for failure in self._failures)):
+            await self._tiers.reports.outage(self._failures)
+        if not text:
+            raise self._error(models, call.attempts - attempts_before)
+        _enter(call, tier)
+        call.ready = continuity.own_answer(call, text)
+        return await self._proceed(call)
+
+    async def _models(self) -> list[Target]:
+        asked = self._asked
+        models = [asked, *await self._tiers.fallbacks(self._call, asked)]
+        if continuity.is_bound(self._call):
+            return [model for model in models if model.provider == (self._kept_by or asked.provider)] or [asked]
+        return models
+
+    async def _ask_models(self, models: list[Target], error: ProviderError | None, began: float) -> Answer | None:
+        call, unaffordable = self._call, None
+        for model in models:
+            try:
+                answer = await self._ask(model, model is models[-1], error, began)
+            except ProviderError as failure:
+                if model is models[0] and not is_passing(failure):  # the caller's own fault
+                    raise
+                self._failures.append(Failure(model, failure))
+                if call.outlet.spoken:
+                    return None
+            except Stopped as stopped:
+                if stopped.stop.reason is not Reason.COST or not (error or self._failures):
+                    raise
+                unaffordable = stopped  # a cheaper model may still fit
+                self._failures += [Failure(model, error)] if error else []
+            else:
+                if self._failures and self._tiers.attempts.health(models[0]).is_open:
+                    self._tiers.reports.standing_in(models[0], model)
+                return answer
+            error, began = None, self._tiers.now()
+        if unaffordable:
+            raise unaffordable
+        return None
+
+    async def _ask(self, model: Target, last: bool, error: ProviderError | None, began: float) -> Answer:
+        """A model with no tier below it gets exactly one attempt: the client's own back-off does the rest."""
+        call, proceed, attempts, stands_in = self._call, self._proceed, self._tiers.attempts, model is not self._asked
+        if stands_in:
+            await self._tiers.catalog.aim(call, model.model)
+            call.request = fitted_to(self._request, model)
+            call.details["in_place_of"] = self._asked.model
+            _enter(call, 2)
+        continuity.note_provider(call, model.provider if model.provider != self._asked.provider else None)
+        if not error:
+            if attempts.health(model).is_open and (not last or await self._has_text()):
+                return await attempts.probe(call, proceed, model)
+            try:
+                return await attempts.first(call, proceed, model)
+            except ProviderError as failure:
+                error = failure
+        if last and not await self._has_text():
+            raise error
+        return await attempts.again(call, proceed, model, error, began)
+
+    async def _matching_rules(self) -> Sequence["Match"]:
+        if self._matches is None:
+            rules, call = self._tiers.rules, self._call
+            self._matches = await rules.matching(call.history.last_user_text(), call.caller) if rules else ()
+        return self._matches
+
+    async def _has_text(self) -> bool:
+        if not self._takes_text or self._call.outlet.spoken:
+            return False
+        return bool(self._tiers.message or await self._matching_rules())
+
+    async def _text(self) -> tuple[int, str | None]:
+        if not await self._has_text():
+            return 4, None
+        for match in await self._matching_rules():
+            if text := await match.answer(time_left(self._call, self._tiers.now())):
+                return 3, text
+        return 4, self._tiers.message
+
+    def _error(self, models: list[Target], attempts: int) -> ProviderError:
+        """The error of the first model that was really asked, or of the one whose stream broke."""
+        errors = [failure.error for failure in self._failures]
+        real = [error for error in errors if error.code != BREAKER_OPEN] or errors
+        error = errors[-1] if self._call.outlet.spoken else real[0]
+        retried = attempts > len(real)
+        if retried or (len(models) > 1 and error.status != 429):
+            error.headers["x-should-retry"] = "false"  # or the client's retries would multiply ours
+        return error
