@@ -1,8 +1,46 @@
-"""Traces, metrics, reports and alerts."""
+"""Traces, recorded content, metrics, reports and alerts. All of it works from receipts, off the request's path."""
 
 from rienda.core.call import Guard
+from rienda.policy import Policy
 from rienda.services import Services
+from rienda.store.contents import Contents
+from rienda.store.rollups import DAY, Rollups
+from rienda.store.run_search import RunSearch
+from rienda.store.traces import Traces
+from rienda.telemetry.destinations import destinations
+from rienda.telemetry.follower import Follower
+
+FOLLOW_EVERY_S = 1
+JUMPS_EVERY_S = 10
+PRUNE_CONTENT_EVERY_S = 60
+PRUNE_EVERY_S = 3600
+
+
+def check(policy: Policy) -> list[str]:
+    return [f"Traces go to {each.shown}." for each in destinations(policy)]
 
 
 def guard(services: Services) -> Guard | None:
+    """Telemetry only listens, so it has no guard."""
+    policy, listeners = services.policy, services.cashier.listeners
+    retention_s = policy.retention_days * DAY
+    services.every(FOLLOW_EVERY_S, services.shared(Follower).catch_up)
+    services.every(PRUNE_EVERY_S, lambda: _prune(services, services.now(), retention_s), first_after=30)
+    contents = Contents(services.database)
+    services.every(PRUNE_CONTENT_EVERY_S, lambda: contents.prune(services.now(), retention_s), first_after=1)
+    if (collectors := destinations(policy)) or policy.record == "content":
+        from rienda.telemetry.recorder import Recorder
+
+        listeners.append(Recorder(services, collectors))
+    if policy.alerts.url():
+        from rienda.telemetry.alarms import Alarms
+
+        listeners.append(alarms := Alarms(services))
+        services.every(JUMPS_EVERY_S, alarms.watch_for_jumps)
     return None
+
+
+async def _prune(services: Services, now: float, retention_s: float) -> None:
+    await Rollups(services.database).prune(now)
+    await RunSearch(services.database).prune(now - retention_s)
+    await Traces(services.database).prune(now - retention_s)
