@@ -1,8 +1,0 @@
-"""Keeps a history within its limit."""
-
-from rienda.core.call import Guard
-from rienda.services import Services
-
-
-def guard(services: Services) -> Guard | None:
-    return None
