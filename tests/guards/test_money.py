@@ -3,7 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import count, pairwise
 
 import openai
 import pytest
@@ -217,7 +217,7 @@ def test_a_long_cached_run_is_not_stopped_and_each_request_extends_the_last(serv
     assert last.text == "Done."
     assert 2.5 < gateway.run("r")["cost"] < 4
     sent = [received.body["messages"] for received in provider.received]
-    assert all(later[: len(earlier)] == earlier for earlier, later in zip(sent, sent[1:], strict=False))
+    assert all(later[: len(earlier)] == earlier for earlier, later in pairwise(sent))
 
 
 def test_cost_above_an_allowance_is_booked_and_reported(serve, provider):
