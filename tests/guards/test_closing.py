@@ -59,7 +59,7 @@ def test_tool_calls_past_the_limit_never_reach_the_agent(serve, provider, protoc
     ],
 )
 def test_where_text_cannot_answer_the_stop_is_a_402(serve, fields):
-    with pytest.raises(STATUS_ERRORS, match="402.*max_steps"):
+    with pytest.raises(STATUS_ERRORS, match=r"402.*max_steps"):
         serve(task_budget={"max_steps": 2}).agent().work(**fields)
 
 
