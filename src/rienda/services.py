@@ -16,7 +16,7 @@ from rienda.core.run import RunRef
 from rienda.core.watch import Watch
 from rienda.policy import Policy
 from rienda.providers.catalog import Catalog
-from rienda.store import folder
+from rienda.store import folder, tab
 from rienda.store.database import Database
 from rienda.store.keys import Keys
 from rienda.store.ledger import SqliteLedger
@@ -59,6 +59,7 @@ class Services:
 
     async def __aenter__(self) -> "Services":
         await self.ledger.recover()
+        await tab.recover(self)
         return self
 
     async def __aexit__(self, *error: object) -> None:

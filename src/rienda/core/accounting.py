@@ -89,7 +89,7 @@ def hold(books: Books, claim: Claim, now: float) -> Grant | Busy | Stop:
     if claim.uses_tools:
         for member in chain:
             member.uses_tools = True
-    proposal = _proposal_for(run, claim)
+    proposal, uncounted = _proposal_for(chain, claim.receipt) if claim.counted else (None, [])
 
     if claim.exiting:
         if not _may_close(run, claim, claim.exiting):
@@ -98,7 +98,7 @@ def hold(books: Books, claim: Claim, now: float) -> Grant | Busy | Stop:
     elif stop := halted(books.all_stopped_at, chain):
         return stop
     else:
-        stop = _standing_stop(run) or _limit_reached(chain, claim, proposal, now)
+        stop = _standing_stop(run) or _limit_reached(chain, claim, uncounted, now)
     verdict = stop or _share_out(chain, day, claim)
 
     if claim.ref.observe and not claim.exiting:
@@ -112,6 +112,8 @@ def hold(books: Books, claim: Claim, now: float) -> Grant | Busy | Stop:
         return verdict
     verdict.chain, verdict.signal = [member.key for member in chain], books.signal
     _book(chain, day, claim, verdict, proposal, now)
+    for member in uncounted:
+        member.tool_calls += 1
     return verdict
 
 
@@ -129,14 +131,21 @@ def _begin_turn(run: Run, claim: Claim, now: float) -> None:
         run.updated = now
 
 
-def _proposal_for(run: Run, claim: Claim) -> Proposal | None:
-    """The proposed call that this tool attempt carries out. A framework may fill in defaults, so the name is enough."""
-    receipt = claim.receipt
-    if receipt.kind == "model" or not claim.counted:
-        return None
-    waiting = [proposal for proposal in run.proposals if proposal.tool == receipt.tool and not proposal.claimed]
-    exact = [each for each in waiting if each.id == receipt.tool_call_id or each.input_hash == receipt.input_hash]
-    return next(iter(exact or waiting), None)
+def _proposal_for(chain: list[Run], receipt: Receipt) -> tuple[Proposal | None, list[Run]]:
+    """The proposed call that this attempt carries out, and the runs that have yet to count it as a tool call.
+
+    A framework may fill in defaults, so the name is enough. Under `rienda run`, the proposal is an ancestor's.
+    """
+    if receipt.kind == "model":
+        return None, []
+    counting = chain if receipt.kind == "tool" else []
+    for depth, run in enumerate(chain):
+        if run.proposals and (same := [p for p in run.proposals if p.tool == receipt.tool and not p.claimed]):
+            by_id = [each for each in same if each.id == receipt.tool_call_id]
+            return (by_id or [each for each in same if each.input_hash == receipt.input_hash] or same)[0], counting[
+                :depth
+            ]
+    return None, counting
 
 
 def _may_close(run: Run, claim: Claim, stop: Stop) -> bool:
@@ -152,12 +161,12 @@ def _standing_stop(run: Run) -> Stop | None:
     return None
 
 
-def _limit_reached(chain: list[Run], claim: Claim, proposal: Proposal | None, now: float) -> Stop | None:
+def _limit_reached(chain: list[Run], claim: Claim, uncounted: list[Run], now: float) -> Stop | None:
     stop = limits.too_deep(chain) or limits.out_of_time(chain, False, now)
     if stop or not claim.counted:
         return stop
     if claim.receipt.kind == "tool":
-        return None if proposal else limits.out_of_tool_calls(chain)
+        return limits.out_of_tool_calls(uncounted)
     return limits.out_of_steps(chain) if claim.step else None
 
 
@@ -207,7 +216,6 @@ def _book(chain: list[Run], day: Day, claim: Claim, grant: Grant, proposal: Prop
         if claim.counted:
             member.model_calls += receipt.kind == "model"
             member.steps += claim.step
-            member.tool_calls += receipt.kind == "tool" and not proposal
 
 
 def _record_stop(run: Run, stop: Stop) -> None:
@@ -222,6 +230,8 @@ def settle(books: Books, settlement: Settlement, held: Nano, now: float) -> Sett
     run, day = chain[0], books.day(ref.owner, day_of(receipt))
     settled = Settled(run, day, [*_seen_tools(run, settlement), receipt], len(settlement.proposals))
     receipt.excess = max(receipt.cost - held, 0)
+    if not settlement.held and receipt.attempt == 1 and (refused := _proposal_for(chain, receipt)[0]):
+        refused.claimed, receipt.tool_call_id = True, refused.id  # this is its receipt, whatever the agent reports
 
     if settlement.proposals:
         left = limits.tool_calls_left(chain)

@@ -90,10 +90,13 @@ class Cashier:
         settled = await self._ledger.settle(settlement)
         for line in self._lines.values():
             line.moved.set()
-        if settled:
-            for listener in self.listeners:
-                try:
-                    listener(Booked(settlement.ref, settled, call, answer, settlement.content))
-                except Exception:  # telemetry fails open
-                    log.exception("A receipt listener failed")
+        if settled and self.listeners:
+            self.tell(Booked(settlement.ref, settled, call, answer, settlement.content))
         return settled
+
+    def tell(self, booked: Booked) -> None:
+        for listener in self.listeners:
+            try:
+                listener(booked)
+            except Exception:  # telemetry fails open
+                log.exception("A receipt listener failed")

@@ -74,6 +74,10 @@ class Reader(Generic[T]):
         except yaml.YAMLError:
             raise SetupError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
 
+    def states(self, place: Place) -> bool:
+        """Whether the file has this setting, as against leaving it to its default."""
+        return place in self._lines
+
     def fail(self, place: Place, problem: str) -> NoReturn:
         line = next((self._lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in self._lines), 1)
         name = f"`{'.'.join(map(str, place))}`" if place else "the file"
