@@ -54,7 +54,7 @@ def test_unknown_fields_and_headers_go_through_in_both_directions(serve, provide
     answer = serve().post(body, "/v1/messages?beta=true", headers={"anthropic-beta": "x-2027", "x-rienda-run": "r"})
     assert (answer.content, answer.headers["request-id"]) == (document, "req_1")
     (sent,) = provider.received
-    assert sent.body == body
+    assert (sent.path, sent.body) == ("/v1/messages?beta=true", body)
     assert sent.headers["anthropic-beta"] == "x-2027"
     assert "x-rienda-run" not in sent.headers
 

@@ -32,6 +32,7 @@ class Caller(Struct):
     parents: tuple[str, ...] = ()  # nearest first
     limits: Limits | None = None
     headers: dict[str, str] = {}  # the request's, in lower case, without any Rienda key
+    query: str = ""  # of the request's URL
     upstreams: dict[str, str] = {}  # where the client pointed before Rienda: base URLs for "openai" and "anthropic"
 
 

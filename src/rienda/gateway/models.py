@@ -13,6 +13,7 @@ WATCH_AFTER_S = 0.05  # most calls to a provider outlast this; those that don't 
 
 async def call_model(exchange: Exchange) -> None:
     caller, body = await exchange.caller(), await exchange.body()
+    caller.query = exchange.scope["query_string"].decode("latin-1")
     task, watcher = asyncio.current_task(), None
     assert task
 

@@ -66,24 +66,21 @@ class Budget:
 
     async def _attempt(self, call: ModelCall, target: Target, send: Proceed) -> Answer:
         request, claim = call.request, self._claim(call)
-        body = request.wire.encode(request, target.name)
-        worst = worst_case(call, target, body)
-        claim.receipt.provider, claim.fixed, claim.per_token = target.provider, worst.fixed, worst.per_token
-        # Without a limit in the request, the provider stops at the model's own. A guess has to be sent to be true.
-        natural = request.max_output or (None if target.limit_is_guessed else target.max_output)
         if request.wire.generates:
-            claim.want, claim.open_ended = (
-                request.max_output or target.max_output or GUESSED_MAX_OUTPUT,
-                not request.max_output,
-            )
+            claim.want = request.max_output or target.max_output or GUESSED_MAX_OUTPUT
             if call.exiting:
                 claim.want = min(claim.want, ACCOUNT_TOKENS + request.thinking_budget)
             claim.least = min(claim.want, LEAST_USEFUL_TOKENS + request.thinking_budget)
+            claim.open_ended = not request.max_output
+        limit = _limit_to_send(call, target, claim.want)
+        body = request.wire.encode(request, target.name, limit, target.limit_field)
+        worst = worst_case(call, target, body)
+        claim.receipt.provider, claim.fixed, claim.per_token = target.provider, worst.fixed, worst.per_token
 
         grant = await self._cashier.hold(claim)
-        lowered = bool(claim.per_token or call.exiting) and grant.tokens != natural and not call.ref.observe
-        if lowered:
-            body = request.wire.encode(request, target.name, grant.tokens, target.limit_field)
+        if grant.tokens != claim.want:
+            limit = _limit_to_send(call, target, grant.tokens)
+            body = request.wire.encode(request, target.name, limit, target.limit_field)
         call.attempt = attempt = Attempt(
             body, self._watch.over(grant, target.timeout_s), call.hold_all or grant.tool_calls_left == 0
         )
@@ -101,7 +98,7 @@ class Budget:
             _count(receipt, answer.usage, target)
         elif request.wire.billed:
             _estimate(receipt, grant, worst, len(f"{answer.text}{answer.reasoning}{answer.calls or ''}".encode()))
-        if lowered and answer.finish == "length" and not call.exiting:
+        if limit and answer.finish == "length" and not call.exiting:
             call.outlet.headers["x-rienda-stop"], stop = "cost", grant.last_money
             if answer.calls:
                 answer.edit([])
@@ -180,6 +177,13 @@ class Budget:
         call.attempts += 1
         call.cost += receipt.cost
         return Settlement(call.ref, receipt, stop=stop, results=call.new_results(), observed=call.observed)
+
+
+def _limit_to_send(call: ModelCall, target: Target, tokens: int) -> int | None:
+    """None if the provider will stop there by itself, or if output is free. A guess has to be sent to be true."""
+    natural = call.request.max_output or (None if target.limit_is_guessed else target.max_output)
+    binding = call.exiting or (target.price.rates(0).output and not call.ref.observe)
+    return tokens if tokens and binding and tokens != natural else None
 
 
 def _count(receipt: Receipt, usage: Usage, target: Target) -> None:

@@ -36,10 +36,10 @@ _PASSED_BACK = (
 
 
 @lru_cache(1024)
-def _address(base_url: str, path: str) -> tuple[URL, str | None]:
+def _address(base_url: str, path: str, query: str) -> tuple[URL, str | None]:
     """The URL, and the proxy that the environment names for it. aiohttp would look that up on every request."""
     base = URL(base_url)
-    url = base.with_path(base.path.rstrip("/") + path).with_query(base.query)
+    url = base.with_path(base.path.rstrip("/") + path).with_query(query).update_query(base.query)
     return url, None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
 
 
@@ -89,7 +89,7 @@ class Transport:
     async def send(self, call: ModelCall) -> Answer:
         target, attempt, wire = call.target, call.attempt, call.request.wire
         assert target and attempt
-        url, proxy = _address(target.base_url, wire.path)
+        url, proxy = _address(target.base_url, wire.path, call.caller.query if target.provider == call.home else "")
         try:
             async with self.session.post(
                 url, data=attempt.body, headers=_headers(call, target), allow_redirects=False, proxy=proxy

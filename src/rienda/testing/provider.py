@@ -112,7 +112,7 @@ class SimulatedProvider:
 
     async def _handle(self, http: web.Request) -> web.StreamResponse:
         raw, headers = await http.read(), {name.lower(): value for name, value in http.headers.items()}
-        self.received.append(received := Received(http.path, headers, raw, WIRES[http.path[3:]].parse(raw)))
+        self.received.append(received := Received(http.path_qs, headers, raw, WIRES[http.path[3:]].parse(raw)))
         try:
             reply = self.script(received)
             return await _respond(http, received, await reply if inspect.isawaitable(reply) else reply)
