@@ -78,10 +78,12 @@ class Reader(Generic[T]):
         """Whether the file has this setting, as against leaving it to its default."""
         return place in self._lines
 
+    def line(self, place: Place) -> int:
+        return next((self._lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in self._lines), 1)
+
     def fail(self, place: Place, problem: str) -> NoReturn:
-        line = next((self._lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in self._lines), 1)
         name = f"`{'.'.join(map(str, place))}`" if place else "the file"
-        raise SetupError(f"{self.path}, line {line}: {name} {problem}")
+        raise SetupError(f"{self.path}, line {self.line(place)}: {name} {problem}")
 
     def _read(self, node: yaml.Node, kind: inspect.Type, place: Place) -> Any:
         self._values += 1
