@@ -1,0 +1,114 @@
+"""The official clients, through Rienda, against a server and a model that we didn't write: llama.cpp and SmolLM2."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import httpx2
+import pytest
+from platformdirs import user_cache_path
+
+from tests.support import PROTOCOLS, Gateway, eventually, http, missing, rienda, write_policy
+
+HERE = Path(__file__).parent
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+FORCED = {"chat": "required", "responses": "required", "messages": {"type": "any"}}
+LIMIT = {"chat": "max_tokens", "responses": "max_output_tokens", "messages": "max_tokens"}
+
+pytestmark = [pytest.mark.xdist_group("llama"), pytest.mark.timeout(900)]
+
+
+def weights():
+    path = user_cache_path("rienda-tests", ensure_exists=True) / f"{MODEL.partition('/')[2]}.gguf"
+    if not path.exists():
+        draft = path.with_suffix(".part")
+        done = subprocess.run([sys.executable, HERE / "make_gguf.py", MODEL, draft], capture_output=True, text=True)
+        if done.returncode:
+            missing(f"{MODEL} could not be fetched: {done.stderr[-200:]}")
+        draft.replace(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def settings():
+    if not shutil.which("llama-server"):
+        missing("llama-server is not on PATH (conda-forge has llama.cpp)")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = ["llama-server", "-m", weights(), "--host", "127.0.0.1", "--port", str(port), "-c", "2048", "-np", "1"]
+    command += ["--threads", "1", "--temp", "0", "--jinja", "--chat-template-file", HERE / "tools.jinja"]
+
+    def healthy():
+        with suppress(httpx2.TransportError):
+            return http.get(f"http://127.0.0.1:{port}/health").status_code == 200
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            eventually(healthy, 120)
+            yield {
+                "providers": {"local": {"base_url": f"http://127.0.0.1:{port}/v1", "self_hosted": True}},
+                "models": {"m": {"price": {"input": 20, "output": 200}}},
+            }
+        finally:
+            server.terminate()
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_text_is_answered_and_its_tokens_are_booked(settings, tmp_path, protocol):
+    with Gateway(write_policy(tmp_path, **settings)) as gateway:
+        for stream in (False, True):
+            client = gateway.anthropic() if protocol == "messages" else gateway.openai()
+            api = (
+                client.messages
+                if protocol == "messages"
+                else client.responses
+                if protocol == "responses"
+                else client.chat.completions
+            )
+            question = {
+                "input" if protocol == "responses" else "messages": [
+                    {"role": "user", "content": "What is the capital of France?"}
+                ]
+            }
+            answer = api.create(model="m", stream=stream, **question, **{LIMIT[protocol]: 16})
+            assert "Paris" in str(list(answer) if stream else answer)
+        for receipt in gateway.receipts():
+            assert (receipt["status"], receipt["estimated"], receipt["excess"]) == ("ok", False, 0)
+            assert receipt["input_tokens"] > 10 and 0 < receipt["output_tokens"] <= 16
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_tool_call_ties_the_run_together_and_its_stop_gets_a_closing_answer(settings, tmp_path, protocol):
+    schema = {
+        "type": "object",
+        "properties": {"city": {"enum": ["Seoul"]}},
+        "required": ["city"],
+        "additionalProperties": False,
+    }
+    tool = {
+        "chat": {"type": "function", "function": {"name": "weather", "parameters": schema}},
+        "responses": {"type": "function", "name": "weather", "parameters": schema},
+        "messages": {"name": "weather", "input_schema": schema},
+    }[protocol]
+    fields = {"tools": [tool], LIMIT[protocol]: 64}
+    with Gateway(write_policy(tmp_path, task_budget={"max_steps": 1}, **settings)) as gateway:
+        agent = gateway.agent(protocol, stream=protocol != "responses", task="What is the weather in Seoul?")
+        first = agent.step(tool_choice=FORCED[protocol], **fields)
+        assert first.calls[0][1:] == ("weather", {"city": "Seoul"})
+        agent.give(*["Sunny."] * len(first.calls))
+        last = agent.step(**fields)
+        assert last.text.startswith("[Stopped by Rienda: steps. The task is not finished.]\n\n")
+        assert first.headers["x-rienda-run"] == last.headers["x-rienda-run"]
+
+
+def test_rienda_run_caps_the_example_agent(settings, tmp_path):
+    write_policy(tmp_path, **settings)
+    example = HERE.parents[1] / "examples" / "capped_agent.py"
+    done = rienda("run", "--max-cost", "0.05", "--name", "job", "--", sys.executable, example, "m", cwd=tmp_path)
+    assert done.returncode == 3, done.stderr
+    assert "[Stopped by Rienda: cost." in done.stdout
+    assert 0.02 < json.loads(rienda("runs", "job", "--json", cwd=tmp_path).stdout)["cost"] <= 0.05
