@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
-from rienda.core.conversation import History, Message, ToolCall
-from rienda.guards.loops.steps import Action, Fingerprints, Step
+from rienda.core.conversation import History, Message, ToolCall, ToolResult
+from rienda.guards.loops.steps import Action, Fingerprints, Step, only_courtesy
 from rienda.guards.loops.texts import observation_in
 
 ANSWER = ""  # where an answer without tool calls is kept among the calls that await a result
@@ -30,8 +30,10 @@ def actions_of(prints: Fingerprints, text: str, calls: Sequence[ToolCall]) -> di
 
 
 class Reader:
-    def __init__(self, prints: Fingerprints, history: History, offers_tools: bool) -> None:
-        self._prints, self._history, self._offers_tools = prints, history, offers_tools
+    def __init__(self, prints: Fingerprints, history: History, offers_tools: bool, persons_turn: bool = False) -> None:
+        """`persons_turn` speaks for a reply whose answer is not in the history."""
+        self._prints, self._history = prints, history
+        self._offers_tools, self._persons_turn = offers_tools, persons_turn
         self._first_said: dict[int, int] = {}
 
     def turns(self, start: int, awaited: Mapping[str, Action] | None = None) -> Iterator[Turn]:
@@ -42,49 +44,46 @@ class Reader:
             middle = start
             while middle < count and nodes[middle].role == "assistant":
                 middle += 1
-            end = middle
-            while end < count and nodes[end].role != "assistant":
+            end, result, reply = middle, None, None
+            while end < count and (role := nodes[end].role) != "assistant":
+                result, reply = end if role == "tool" else result, end if role == "user" else reply
                 end += 1
-            if turn := self._turn(start, middle, end, awaited or {}):
-                yield turn
+            if result is not None:
+                yield self._tool_turn(Turn(start, end, newest=result), middle, awaited or {})
+            elif reply is not None and (start < middle or ANSWER in (awaited or ())):
+                yield self._text_turn(Turn(start, end, newest=reply), middle, awaited or {})
             start, awaited = end, None
 
-    def _turn(self, start: int, middle: int, end: int, awaited: Mapping[str, Action]) -> Turn | None:
-        nodes, message, prints = self._history.nodes, self._history.message, self._prints
-        results = [index for index in range(middle, end) if nodes[index].result_ids]
-        replies = [index for index in range(middle, end) if nodes[index].role == "user"]
-        if results:
-            calls = [call for index in range(start, middle) for call in message(index).calls]
-            # A screenshot may come in a message of its own, after a result that is the same every time.
-            attached = _attached([message(index) for index in results + replies])
-            returned = [result for index in results for result in message(index).results]
-            by_id = {call.id: call for call in calls}
-            if len(by_id) < len(calls) == len(returned):  # some servers give parallel calls one id, or none
-                actions = [prints.call(call.name, call.arguments) for call in calls]
+    def _tool_turn(self, turn: Turn, middle: int, awaited: Mapping[str, Action]) -> Turn:
+        prints, message = self._prints, self._history.message
+        calls = [call for index in range(turn.start, middle) for call in message(index).calls]
+        heard = [message(index) for index in range(middle, turn.end)]
+        results = [result for each in heard for result in each.results]
+        # A screenshot may come in a message of its own, after a result that is the same every time.
+        attached, parts = _attached(heard), []
+        for result, call in zip(results, _answered_by(results, calls), strict=True):
+            if call:
+                action, turn.arguments = prints.call(call.name, call.arguments), call.arguments
             else:
-                actions = [
-                    prints.call(call.name, call.arguments)
-                    if (call := by_id.get(result.id))
-                    else awaited.get(result.id) or Action("", prints.mark(result.id.encode()), 0)
-                    for result in returned
-                ]
-            parts = [
-                prints.step(action, result.text, result.error, attached)
-                for action, result in zip(actions, returned, strict=True)
-            ]
-            ids = [result.id for result in returned]
-            last = by_id.get(ids[-1])
-            return Turn(start, end, prints.together(parts), results[-1], ids, last.arguments if last else None)
+                action = awaited.get(result.id) or Action("", prints.mark(result.id.encode()))
+            parts.append(prints.step(action, result.text, result.error, attached))
+        turn.step, turn.ids = prints.together(parts), [result.id for result in results]
+        return turn
 
-        if not replies or (start == middle and ANSWER not in awaited):
-            return None
-        said, heard = [message(index) for index in range(start, middle)], [message(index) for index in replies]
-        text = "".join([each.text + "".join([call.name + call.arguments for call in each.calls]) for each in said])
-        action = prints.answer(text) if said else awaited[ANSWER]
+    def _text_turn(self, turn: Turn, middle: int, awaited: Mapping[str, Action]) -> Turn:
+        message = self._history.message
+        heard = [message(index) for index in range(middle, turn.end)]
         reply = observation_in("\n".join([each.text for each in heard]))
-        if said and self._offers_tools and self._is_new(replies[-1]) and not prints.only_courtesy(action, reply):
-            return Turn(start, end)
-        return Turn(start, end, prints.step(action, reply, attached=_attached(heard)), replies[-1])
+        if turn.start < middle:
+            said = [message(index) for index in range(turn.start, middle)]
+            calls = [call.name + call.arguments for each in said for call in each.calls]
+            action = self._prints.answer("".join([each.text for each in said] + calls))
+            person = self._offers_tools and self._is_new(turn.newest)
+        else:
+            action, person = awaited[ANSWER], self._persons_turn
+        if not person or only_courtesy(action, reply):
+            turn.step = self._prints.step(action, reply, attached=_attached(heard))
+        return turn
 
     def _is_new(self, index: int) -> bool:
         """`History.has_new_text`, in one pass however many messages are asked about."""
@@ -92,6 +91,14 @@ class Reader:
         if not self._first_said:
             self._first_said = {nodes[at].text_digest: at for at in reversed(range(len(nodes)))}
         return bool(nodes[index].text_digest) and self._first_said[nodes[index].text_digest] == index
+
+
+def _answered_by(results: Sequence[ToolResult], calls: Sequence[ToolCall]) -> Sequence[ToolCall | None]:
+    by_id = {call.id: call for call in calls}
+    # Some servers give parallel calls one id, and some recordings keep none. Their order is all there is.
+    if len(calls) == len(results) and (len(calls) == 1 or len(by_id) < len(calls)):
+        return calls
+    return [by_id.get(result.id) for result in results]
 
 
 def _attached(messages: Sequence[Message]) -> bytes:

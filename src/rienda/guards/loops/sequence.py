@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from rienda.core.errors import Stop
 from rienda.guards.loops.steps import Fingerprints
-from rienda.guards.loops.tally import Tally, warning
+from rienda.guards.loops.tally import Rules, Tally, warning
 from rienda.guards.loops.texts import shape_of
 from rienda.policy import Policy
 
@@ -18,18 +18,19 @@ class ToolSequence:
     """One run's tool calls, in order."""
 
     def __init__(self, policy: Policy) -> None:
-        self._settings, self._prints, self._tally = policy.loops, Fingerprints(policy), Tally()
+        self._enabled, self._rules = policy.loops.enabled, Rules(policy.loops.max_repeats)
+        self._prints, self._tally = Fingerprints(policy), Tally()
 
     def add(
         self, tool: str, arguments: str, result: str, failed: bool = False, now: float = 0, polling: bool | None = None
     ) -> Verdict:
         """`polling` is for a tool that is declared in code; the settings' word comes first."""
-        if not self._settings.enabled:
+        if not self._enabled:
             return Verdict()
         step, tally = self._prints.step(self._prints.call(tool, arguments), result, failed), self._tally
         if step.polling is None:
             step.polling = polling
-        sign = tally.add(step, now, self._settings.max_repeats)
+        sign = tally.add(step, self._rules, now)
         return Verdict(warning(sign) if sign else "", tally.stop(tool, shape_of(arguments)) if tally.stopped else None)
 
     def forgive(self) -> None:

@@ -11,6 +11,8 @@ from rienda.policy import Policy
 
 MARK_BYTES = 4  # a fingerprint is compared only with the last few dozen of its own conversation
 ACKNOWLEDGEMENT_CHARS = 200
+LONG_CALL_BYTES = 400
+OPENING_BYTES = 256
 
 
 class Action(Struct, array_like=True, gc=False):
@@ -18,20 +20,29 @@ class Action(Struct, array_like=True, gc=False):
 
     tool: str
     mark: bytes
-    size: int
+    opening: bytes = b""  # of a long call: two that begin alike are drafts of one thing
+    worded: bool = False
     search: bool = False
+    talk: bool = False  # an answer with no action in it
     courtesy: bool = False
 
 
 class Step(Struct, gc=False):
-    tool: str
-    call: bytes
+    action: Action
     result: bytes
-    size: int  # of the arguments
+    size: int  # of the result
     failed: bool
     telling: bool  # more than an acknowledgement: to get it again is to have learned nothing
     polling: bool | None  # what the settings say of the tool
     parts: Sequence["Step"] = ()  # of parallel calls
+
+    @property
+    def pair(self) -> bytes:
+        return self.action.mark + self.result
+
+
+def only_courtesy(action: Action, reply: str) -> bool:
+    return action.courtesy and texts.is_courtesy(reply)
 
 
 class Fingerprints:
@@ -46,35 +57,37 @@ class Fingerprints:
         return digest.digest()[:MARK_BYTES]
 
     def call(self, tool: str, arguments: str) -> Action:
-        data = canonical(arguments)
-        return Action(tool, self.mark(tool.encode() + b"\0" + data), len(data), texts.is_search(tool, arguments))
+        data = tool.encode() + b"\0" + canonical(arguments)
+        opening = self.mark(data[:OPENING_BYTES]) if len(data) >= LONG_CALL_BYTES else b""
+        worded = texts.has_words(arguments)
+        return Action(tool, self.mark(data), opening, worded, worded and texts.is_search(tool, arguments))
 
     def answer(self, text: str) -> Action:
-        action = " ".join(texts.action_in(text).split())
-        search = texts.is_search(action[:20], action) and len(action) < len(text)
-        return Action("", self.mark(action.encode()), len(action), search, texts.is_courtesy(text))
-
-    def only_courtesy(self, action: Action, reply: str) -> bool:
-        return action.courtesy and texts.is_courtesy(reply)
+        action = texts.action_in(text)
+        mark = self.mark(" ".join((action or text).split()).encode())
+        if action:
+            return Action("", mark, worded=True, search=texts.is_search("", action))
+        return Action("", mark, worded=True, talk=True, courtesy=texts.is_courtesy(text))
 
     def step(self, action: Action, result: str, failed: bool = False, attached: bytes = b"") -> Step:
-        if self.only_courtesy(action, result):  # however they word it, nothing is being said
-            return Step("", action.mark, self.mark(b"\0courtesy"), action.size, False, True, False)
+        if only_courtesy(action, result):  # however they word it, nothing is being said
+            return Step(action, self.mark(b"\0courtesy"), len(result), False, True, False)
         failed = failed or texts.reports_failure(result)
         mark = self.mark(texts.steady(result, failed) + attached)
-        telling = failed or action.search or len(result) > ACKNOWLEDGEMENT_CHARS
-        return Step(action.tool, action.mark, mark, action.size, failed, telling, self._polling.get(action.tool))
+        # What follows mere talk may be a standing prompt, such as "Write the next chapter".
+        telling = failed or action.search or (len(result) > ACKNOWLEDGEMENT_CHARS and not action.talk)
+        return Step(action, mark, len(result), failed, telling, self._polling.get(action.tool))
 
     def together(self, parts: Sequence[Step]) -> Step:
         """Parallel calls are one step, in whatever order they come."""
         if len(parts) == 1:
             return parts[0]
-        ordered = sorted(parts, key=lambda part: part.call + part.result)
+        ordered = sorted(parts, key=lambda part: part.pair)
+        mark = self.mark(b"".join([part.action.mark for part in ordered]))
         return Step(
-            parts[-1].tool,
-            self.mark(b"".join([part.call for part in ordered])),
+            Action(parts[-1].action.tool, mark, worded=all(part.action.worded for part in parts)),
             self.mark(b"".join([part.result for part in ordered])),
-            max([part.size for part in parts]),
+            sum([part.size for part in parts]),
             all(part.failed for part in parts),
             all(part.telling for part in parts),
             any(part.polling for part in parts) or parts[-1].polling,

@@ -7,17 +7,30 @@ from msgspec import Struct
 from rienda.core.errors import Reason, Stop
 from rienda.guards.loops.steps import MARK_BYTES, Step
 
-REMEMBERED_STEPS = 48
+REMEMBERED_STEPS = 64
+REMEMBERED_OPENINGS = 16
+PAIR_BYTES = 2 * MARK_BYTES
 POLLING_GAP_S = 10
+LARGE_RESULT_CHARS = 4000
+CHECKS_OF_A_CHANGE = 3  # such as build, lint and test
 
-# (warn at, stop at)
-IN_A_ROW = 3, 5
-SAME_RESULT = 5, 8
-SCORE = 5.0, 10.0
 
-KEPT_AFTER_REPEAT = 0.9
-KEPT_AFTER_NEWS = 0.7
-LONG_CALL_BYTES = 400
+class Rules(Struct, frozen=True, gc=False):
+    """benchmarks/loops.py measures these figures, and others near them."""
+
+    max_repeats: int | None = None
+    # To warn at, and to stop at.
+    same_pairs: tuple[int, int] = (3, 4)
+    same_results: tuple[int, int] = (6, 10)
+    score: tuple[float, float] = (3.5, 6)
+    # What a step adds to the score. A repeat adds 1, and up to 2 if its result is large.
+    recheck: float = 0.5  # the share of that, if something new was tried in between
+    known_error: float = 1.25
+    resent: float = 2
+    # What is left of the score after a step.
+    new_error: float = 0.95
+    new_result: float = 0.8
+    acknowledged: float = 0.6
 
 
 class Sign(IntEnum):
@@ -50,6 +63,8 @@ class Tally(Struct, array_like=True, gc=False):
     """It is stored on every turn, so it stays small. Add fields only at the end: stored ones are read by position."""
 
     pairs: bytes = b""  # the fingerprints of the latest calls, each followed by its result's
+    openings: bytes = b""  # of the latest long calls
+    stale: int = 0  # how many of the pairs go back to the last new thing that was tried
     score: float = 0
     same_calls: int = 0  # these three count steps in a row
     same_pairs: int = 0
@@ -60,53 +75,80 @@ class Tally(Struct, array_like=True, gc=False):
     paused: bool = False  # the last step was slow to come
 
     def knows(self, step: Step) -> bool:
-        return step.call + step.result in self.pairs or (bool(step.parts) and all(map(self.knows, step.parts)))
+        return step.pair in self.pairs or (bool(step.parts) and all(map(self.knows, step.parts)))
 
-    def add(self, step: Step, now: float = 0, max_repeats: int | None = None) -> Sign:
+    def add(self, step: Step, rules: Rules, now: float = 0) -> Sign:
         """Counts a step. Returns what to warn of, if anything; `stopped` says whether the run may go on."""
         paused = bool(self.at) and now - self.at >= POLLING_GAP_S
         # An agent may wait in one step and look in the next.
         waiting = (paused or self.paused) and not step.failed if step.polling is None else step.polling
         self.at, self.paused = now, paused
         self._count(step, waiting)
+        if waiting:
+            self._progress(rules.acknowledged)
+        else:
+            self._weigh(step, rules)
+        self._remember(step)
 
-        if max_repeats and self.same_calls >= max_repeats:
+        if rules.max_repeats and self.same_calls >= rules.max_repeats:
             self.stopped = Sign.FIXED
             return Sign.NONE
-        self.stopped = self._sign(1) if self.warned else Sign.NONE
-        sign = self._sign(0) or (Sign.FIXED if 1 < self.same_calls == (max_repeats or 0) - 1 else Sign.NONE)
+        self.stopped = self._sign(rules, 1) if self.warned else Sign.NONE
+        sign = self._sign(rules, 0) or (Sign.FIXED if 2 < self.same_calls + 1 == rules.max_repeats else Sign.NONE)
         if sign and not self.warned:
             self.warned = True
             return sign
-        self.warned = self.warned and (bool(sign) or self.score >= SCORE[0] / 2)
+        self.warned = self.warned and (bool(sign) or self.score >= rules.score[0] / 2)
         return Sign.NONE
 
     def _count(self, step: Step, waiting: bool) -> None:
-        pairs, pair = self.pairs, step.call + step.result
-        same_call, same_result = pairs.endswith(step.call, 0, -MARK_BYTES), pairs.endswith(step.result)
-        self.same_calls = 0 if step.polling or not step.tool else self.same_calls * same_call + 1
+        same_call, same_result = self.pairs.endswith(step.action.mark, 0, -MARK_BYTES), self.pairs.endswith(step.result)
+        self.same_calls = 0 if step.polling or not step.action.tool else self.same_calls * same_call + 1
         self.same_pairs = 0 if waiting else self.same_pairs * (same_call and same_result) + 1
         self.same_results = 0 if waiting or not step.telling else self.same_results * same_result + 1
-        if waiting:
-            self.score *= KEPT_AFTER_NEWS
-        elif self.knows(step):
-            weight = (1 + min(step.size / LONG_CALL_BYTES, 1)) * (1 + step.failed)
-            self.score = self.score * KEPT_AFTER_REPEAT + weight
-        else:
-            self.score *= KEPT_AFTER_NEWS
-        parts = b"".join([part.call + part.result for part in step.parts]) if step.parts else b""
-        self.pairs = (pairs + parts + pair)[-2 * MARK_BYTES * REMEMBERED_STEPS :]
 
-    def _sign(self, level: int) -> Sign:
-        if self.same_pairs >= IN_A_ROW[level]:
+    def _weigh(self, step: Step, rules: Rules) -> None:
+        action, since_new = step.action, self.pairs[-self.stale * PAIR_BYTES :]
+        if self.knows(step):
+            weight = 1 + min(step.size / LARGE_RESULT_CHARS, 1)
+            if step.pair in since_new:
+                self.score += weight
+            elif self.stale > CHECKS_OF_A_CHANGE:
+                self.score += weight * rules.recheck
+            else:  # checking each change is no loop, however often the check says the same
+                self.score = max(self.score, min(self.score + weight * rules.recheck, rules.score[0] - 0.1))
+        elif step.failed and action.worded and step.result in self.pairs:
+            self.score += rules.known_error
+        elif action.opening and action.opening in self.openings:
+            # Another draft is neither progress nor a repeat. To send the same one again, other than to poll, is waste.
+            if action.mark in since_new and (step.failed or self.same_calls == 1):
+                self.score += rules.resent
+        elif step.result in self.pairs and not step.failed:
+            self._progress(rules.acknowledged)
+        else:
+            self._progress(rules.new_error if step.failed else rules.new_result)
+
+    def _progress(self, kept: float) -> None:
+        self.score, self.stale = self.score * kept, 0
+
+    def _remember(self, step: Step) -> None:
+        new = b"".join([part.pair for part in step.parts]) + step.pair
+        self.pairs = (self.pairs + new)[-PAIR_BYTES * REMEMBERED_STEPS :]
+        self.stale += len(new) // PAIR_BYTES if self.stale else 1
+        if step.action.opening not in self.openings:
+            self.openings = (self.openings + step.action.opening)[-MARK_BYTES * REMEMBERED_OPENINGS :]
+
+    def _sign(self, rules: Rules, level: int) -> Sign:
+        if self.same_pairs >= rules.same_pairs[level]:
             return Sign.IN_A_ROW
-        if self.same_results >= SAME_RESULT[level]:
+        if self.same_results >= rules.same_results[level]:
             return Sign.SAME_RESULT
-        return Sign.CIRCLING if self.score >= SCORE[level] else Sign.NONE
+        return Sign.CIRCLING if self.score >= rules.score[level] else Sign.NONE
 
     def forgive(self) -> None:
         """A person has stepped in. The counts start again, and the fingerprints stay."""
         self.score = self.same_calls = self.same_pairs = self.same_results = 0
+        self.stale = 1
         self.warned, self.stopped = False, Sign.NONE
 
     def stop(self, tool: str, pattern: str) -> Stop:

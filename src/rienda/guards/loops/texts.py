@@ -38,6 +38,7 @@ _LABELLED = [
         (b"time", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
     ]
 ]
+_COUNTERS = re.compile(rb"(?:attempt|retry|retries|iteration|intento)s?\W{0,4}[0-9]+").sub
 _IDS = re.compile(rb"\b(?=[a-f-]{0,12}[0-9])[0-9a-f][0-9a-f-]{7,}\b").sub
 
 _FAILURE = re.compile(
@@ -51,7 +52,7 @@ _FAILURE = re.compile(
     re.VERBOSE,
 ).search
 _SEARCH = re.compile(r"search|query|find|grep|lookup|retriev|busca|consulta|검색|\"q\"").search
-_WORDS = re.compile(r"\w \w").search
+_WORDS = re.compile(r" (?<=[^,:{\[\s] )[^\s,:}\]]").search
 _COURTESY = re.compile(
     r"thank|welcome|pleasure|bye\b|take care|appreciate|(?:great|good|nice|wonderful) day|likewise|you too"
     r"|gracias|de nada|placer|adiós|hasta (?:luego|pronto)|igualmente|감사|고맙|고마워|천만에|안녕히"
@@ -80,7 +81,7 @@ def _steady(data: bytes, failed: bool) -> bytes:
         if word in data:
             data = drop(word, data)
     # Elsewhere an id without a label may be the very thing that was fetched.
-    return _IDS(b"", data) if failed else data
+    return _IDS(b"", _COUNTERS(b"", data)) if failed else data
 
 
 def reports_failure(result: str) -> bool:
@@ -88,9 +89,13 @@ def reports_failure(result: str) -> bool:
     return bool(_FAILURE(result[:OPENING_CHARS].lower()))
 
 
+def has_words(arguments: str) -> bool:
+    """A command or a question, as against an id or a number."""
+    return bool(_WORDS(arguments))
+
+
 def is_search(tool: str, arguments: str) -> bool:
-    """Whether a call looks something up by words, which can be reworded, rather than by an id."""
-    return bool(_SEARCH(f"{tool} {arguments.partition(':')[0][:40]}".lower()) and _WORDS(arguments))
+    return bool(_SEARCH(f"{tool} {arguments[:40].partition(':')[0]}".lower()))
 
 
 def is_courtesy(text: str) -> bool:
@@ -98,11 +103,10 @@ def is_courtesy(text: str) -> bool:
 
 
 def action_in(answer: str) -> str:
-    """What a text agent does, without the thoughts that lead up to it."""
+    """What a text agent does, without the thoughts that lead up to it. Empty if the answer is only talk."""
     if found := _ACTION(answer):
         return answer[found.end() :]
-    parts = answer.split("```")
-    return "".join(parts[1::2]) if len(parts) > 2 else answer
+    return "".join(answer.split("```")[1::2])
 
 
 def observation_in(reply: str) -> str:
