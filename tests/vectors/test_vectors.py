@@ -62,12 +62,9 @@ def test_any_changes_give_what_a_plain_list_would(connect, stores):  # noqa: F81
     for _ in range(300):
         ids, scope, level = chance.sample(pool, 3), chance.choice(scopes), chance.choice([0, 1, 2, 10])
         action, picked = chance.random(), chance.sample(range(400), 3)
-        if action < 0.5:
+        if action < 0.65:
             vectors.add(ids, rows[picked], scope, level)
             truth |= {id: (row, scope, level) for id, row in zip(ids, picked, strict=True)}
-        elif action < 0.7:
-            vectors.relabel(ids, scope, level)
-            truth |= {id: (truth[id][0], scope, level) for id in ids if id in truth}
         elif action < 0.99:
             vectors.remove(ids)
             truth = {id: entry for id, entry in truth.items() if id not in ids}
@@ -92,7 +89,6 @@ def test_a_tiny_scope_gets_its_best_although_others_are_nearer(connect, stores):
 def test_an_empty_collection_takes_every_call(connect, stores):  # noqa: F811
     vectors = connect(stores)
     vectors.remove([1])
-    vectors.relabel([1], "a")
     vectors.clear()
     assert vectors.search(unit(1)[0], 5, "a") == []
 
@@ -158,7 +154,7 @@ def test_redis_is_left_empty_and_its_loss_is_a_503(connect):
     with redis_server() as url:
         vectors = connect({"vectors": url})
         vectors.add([1, 2], unit(2), "a", 3)
-        vectors.relabel([1], "b")
+        vectors.add([1], unit(1), "b")
         vectors.remove([1, 2])
         assert vectors.runner.run(vectors.vectors._redis.keys()) == []
     with pytest.raises(Refusal, match="vector store") as refused:

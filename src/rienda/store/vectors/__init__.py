@@ -35,13 +35,11 @@ class Vectors(Protocol):
     async def add(self, ids: Sequence[int], vectors: Floats, scope: str, level: int = 0) -> None:
         """Ids are from 0 to 2**63 - 1. An entry with the same id is replaced, whatever its scope."""
 
-    async def relabel(self, ids: Sequence[int], scope: str, level: int = 0) -> None:
-        """Moves entries to another scope and level. Here and in `remove`, an unknown id is passed over."""
-
     async def search(self, vector: Floats, k: int, scope: str, level: int = 0) -> list[Match]:
         """The nearest `k`, best first, among the entries of this scope whose level is at most `level`."""
 
-    async def remove(self, ids: Sequence[int]) -> None: ...
+    async def remove(self, ids: Sequence[int]) -> None:
+        """An unknown id is passed over."""
 
     async def clear(self) -> None: ...
 

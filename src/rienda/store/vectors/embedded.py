@@ -10,14 +10,14 @@ from typing import TypeVar
 
 import faiss
 import numpy as np
-from filelock import FileLock
 
+from rienda.store import sidecar
 from rienda.store.vectors import Floats, Match, unavailable
-from rienda.store.vectors.shelf import Shelf, to_fixed
+from rienda.store.vectors.fixed import to_fixed
+from rienda.store.vectors.shelf import Shelf
 
 T = TypeVar("T")
 
-BUSY_S = 30
 KEPT_CHANGES = 10_000  # a process that has missed a removal older than this reads everything again
 
 # Every change gives its row the next `change` number. A removed entry stays for a while, without its vector.
@@ -44,10 +44,6 @@ class EmbeddedVectors:
         rows = [(id, scope, level, vector.tobytes()) for id, vector in zip(ids, to_fixed(vectors), strict=True)]
         sql = "replace into entries (id, scope, level, vector) values (?, ?, ?, ?)"
         await self._run(lambda file: file.executemany(sql, rows), "immediate")
-
-    async def relabel(self, ids: Sequence[int], scope: str, level: int = 0) -> None:
-        sql = "replace into entries (id, scope, level, vector) select id, ?, ?, vector from entries where id = ?"
-        await self._run(lambda file: file.executemany(sql, [(scope, level, id) for id in ids]), "immediate")
 
     async def remove(self, ids: Sequence[int]) -> None:
         def work(file: sqlite3.Connection) -> None:
@@ -91,12 +87,8 @@ class EmbeddedVectors:
         return await asyncio.get_running_loop().run_in_executor(self._thread, atomically)
 
     def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        file = sqlite3.connect(self._path, timeout=BUSY_S, isolation_level=None)
-        with FileLock(self._path.with_suffix(".lock")):
-            file.executescript(f"pragma journal_mode = wal; pragma synchronous = normal; {SCHEMA}")
-        self._connection = file
-        return file
+        self._connection = sidecar.connect(self._path, SCHEMA)
+        return self._connection
 
     def _disconnect(self) -> None:
         if self._connection:

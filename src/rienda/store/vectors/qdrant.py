@@ -30,19 +30,16 @@ class QdrantVectors:
             await self._create(client, vectors.shape[1])
             for start in range(0, len(ids), AT_ONCE):
                 part = slice(start, start + AT_ONCE)
-                payloads: list[models.Payload | None] = [self._payload(scope, level) for _ in ids[part]]
+                payloads: list[models.Payload | None] = [
+                    {self._labels.scope: scope, self._labels.level: level} for _ in ids[part]
+                ]
                 batch = models.Batch(ids=[*ids[part]], vectors=vectors[part].tolist(), payloads=payloads)
                 await client.upsert(self._name, batch, wait=True)
-
-    async def relabel(self, ids: Sequence[int], scope: str, level: int = 0) -> None:
-        async with self._reaching() as client:
-            if self._exists:
-                await client.set_payload(self._name, self._payload(scope, level), _among(ids), wait=True)
 
     async def remove(self, ids: Sequence[int]) -> None:
         async with self._reaching() as client:
             if self._exists:
-                await client.delete(self._name, _among(ids), wait=True)
+                await client.delete(self._name, models.Filter(must=[models.HasIdCondition(has_id=[*ids])]), wait=True)
 
     async def clear(self) -> None:
         async with self._reaching() as client:
@@ -68,9 +65,6 @@ class QdrantVectors:
     async def close(self) -> None:
         if self._client:
             await self._client.close()
-
-    def _payload(self, scope: str, level: int) -> dict[str, str | int]:
-        return {self._labels.scope: scope, self._labels.level: level}
 
     async def _create(self, client: AsyncQdrantClient, dimensions: int) -> None:
         async with self._creating:
@@ -106,8 +100,3 @@ class QdrantVectors:
             return AsyncQdrantClient(path=str(self._place))
         except (RuntimeError, OSError) as error:  # such as another process that has the folder
             raise unavailable(error) from error
-
-
-def _among(ids: Sequence[int]) -> models.Filter:
-    """A filter passes over unknown ids, where a list of them may fail."""
-    return models.Filter(must=[models.HasIdCondition(has_id=[*ids])])

@@ -17,26 +17,21 @@ EFFORT = 400  # how many nodes of the graph a search keeps in view
 
 # KEYS[1] is the collection's hash, from each id to "level:scope". KEYS[1]:set:level:scope is a vector set, and
 # KEYS[1]:levels:scope lists the levels that a scope has.
-_FORGET = """
+REMOVE = """
 local id, home = ARGV[1], redis.call('HGET', KEYS[1], ARGV[1])
-local function forget()
+if home then
     local set, level, scope = KEYS[1] .. ':set:' .. home, string.match(home, '^(.-):(.*)$')
     redis.call('VREM', set, id)
     redis.call('HDEL', KEYS[1], id)
     if redis.call('EXISTS', set) == 0 then redis.call('ZREM', KEYS[1] .. ':levels:' .. scope, level) end
 end
-local function keep(scope, level, vector)
-    if home then forget() end
-    redis.call('VADD', KEYS[1] .. ':set:' .. level .. ':' .. scope, 'FP32', vector, id, 'NOQUANT')
-    redis.call('HSET', KEYS[1], id, level .. ':' .. scope)
-    redis.call('ZADD', KEYS[1] .. ':levels:' .. scope, level, level)
-end
 """
-ADD = _FORGET + "keep(ARGV[2], ARGV[3], ARGV[4])"
-RELABEL = (
-    _FORGET + "if home then keep(ARGV[2], ARGV[3], redis.call('VEMB', KEYS[1] .. ':set:' .. home, id, 'RAW')[2]) end"
-)
-REMOVE = _FORGET + "if home then forget() end"
+ADD = f"""{REMOVE}
+local scope, level = ARGV[2], ARGV[3]
+redis.call('VADD', KEYS[1] .. ':set:' .. level .. ':' .. scope, 'FP32', ARGV[4], id, 'NOQUANT')
+redis.call('HSET', KEYS[1], id, level .. ':' .. scope)
+redis.call('ZADD', KEYS[1] .. ':levels:' .. scope, level, level)
+"""
 SEARCH = """
 local found = {}
 for n, level in ipairs(redis.call('ZRANGE', KEYS[1] .. ':levels:' .. ARGV[1], '-inf', ARGV[2], 'BYSCORE')) do
@@ -59,9 +54,6 @@ class RedisVectors:
 
     async def add(self, ids: Sequence[int], vectors: Floats, scope: str, level: int = 0) -> None:
         await self._each(ADD, [(id, scope, level, _packed(vector)) for id, vector in zip(ids, vectors, strict=True)])
-
-    async def relabel(self, ids: Sequence[int], scope: str, level: int = 0) -> None:
-        await self._each(RELABEL, [(id, scope, level) for id in ids])
 
     async def remove(self, ids: Sequence[int]) -> None:
         await self._each(REMOVE, [(id,) for id in ids])

@@ -8,20 +8,13 @@ from functools import cache
 
 import faiss
 import numpy as np
-from numpy.typing import NDArray
 
 from rienda.store.vectors import Floats, Match
+from rienda.store.vectors.fixed import ONE, Fixed, cosines
 
-Fixed = NDArray[np.int16]
-
-ONE = 32767  # a unit vector's parts fit 16-bit fixed point with an error of 0.00002
 INDEXED_FROM = 1024  # a smaller shelf is scored whole
 SHORTLIST = 200
 ROWS_AT_ONCE = 4096
-
-
-def to_fixed(vectors: Floats) -> Fixed:
-    return np.rint(np.clip(vectors, -1, 1) * ONE).astype(np.int16)
 
 
 @cache
@@ -59,10 +52,10 @@ class Shelf:
         """The best `k`, in no order."""
         wanted = SHORTLIST * max(384 // len(vector), 1) + 2 * k  # fewer bits tell less
         rows = self._shortlist(vector, wanted) if len(self) >= max(INDEXED_FROM, wanted) else [*self._rows.values()]
-        # einsum stays on this thread; BLAS would wake a pool that then spins.
-        cosines = np.einsum("ij,j->i", self._vectors[rows].astype(np.float32), vector / ONE)
-        best = np.argpartition(-cosines, min(k, len(rows)) - 1)[:k].tolist()
-        return [Match(id, min(float(cosines[n]), 1.0)) for n in best if (id := self._ids[rows[n]]) is not None]
+        scores = cosines(self._vectors[rows], vector)
+        best = np.argpartition(-scores, min(k, len(rows)) - 1)[:k]
+        pairs = zip(best.tolist(), scores[best].tolist(), strict=True)
+        return [Match(id, score) for n, score in pairs if (id := self._ids[rows[n]]) is not None]
 
     def _shortlist(self, vector: Floats, wanted: int) -> list[int]:
         ids, rotation = self._ids, _rotation(len(vector))

@@ -1,0 +1,100 @@
+"""Asks both indexes for candidates, and has the library confirm and score them."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from rienda import embedding
+from rienda.core.call import Caller
+from rienda.core.memo import Memo
+from rienda.knowledge import home, ranking
+from rienda.knowledge.keywords import Hits, Keywords
+from rienda.knowledge.library import Holdings, Label, Library, faults
+from rienda.knowledge.passages import MAX_WINDOWS
+from rienda.knowledge.results import Result
+from rienda.knowledge.setup import library_path
+from rienda.knowledge.terms import terms
+from rienda.services import Services
+from rienda.store.vectors import Floats
+
+T = TypeVar("T")
+
+CANDIDATES = 30  # from each index, and two more for each result that is wanted
+
+log = logging.getLogger("rienda")
+
+
+class Finder:
+    def __init__(self, services: Services) -> None:
+        self._path, self._home = library_path(services.policy), home.configured(services)
+        self._embedder, self._vectors = services.shared(embedding.embedder), services.shared(home.vectors)
+        self._thread = ThreadPoolExecutor(1, "rienda-knowledge")
+        self._version: int | None = None
+        self._holdings: Memo[Label, Holdings] = Memo(10_000)
+        services.closing.push_async_callback(self._close)
+
+    async def find(self, caller: Caller, query: str, limit: int) -> tuple[list[Result], float]:
+        """The results, and the best cosine of any passage that the caller may read."""
+        assert caller.clearance is not None
+        reader, wanted = Label.of(caller.department, caller.clearance), CANDIDATES + 2 * limit
+        readable, hits = await self._apart(lambda: self._by_keyword(reader, query, wanted))
+        if not readable.passages:
+            return [], 0.0
+        (vector,) = await self._embedder.embed([query], caller)
+        near = await self._vectors.search(vector, wanted, *reader)
+        if hits.passages and not near:
+            log.warning("The vector store has lost the documents' vectors. Run `rienda knowledge reindex`.")
+        ids = {*hits.passages, *[match.id // MAX_WINDOWS for match in near]}
+        return await self._apart(lambda: self._rank(sorted(ids), reader, readable, vector, hits, limit))
+
+    @cached_property
+    def _library(self) -> Library:
+        return Library(self._path)
+
+    @cached_property
+    def _keywords(self) -> Keywords:
+        return Keywords(self._path.with_name("keywords"))
+
+    def _by_keyword(self, reader: Label, query: str, wanted: int) -> tuple[Holdings, Hits]:
+        if (version := self._library.version()) != self._version:
+            home.confirm(self._library, self._home)
+            self._keywords.reload()
+            self._version, self._holdings = version, Memo(10_000)
+        readable = self._holdings.get(reader) or self._holdings.put(reader, self._library.holdings(reader))
+        return readable, self._keywords.search(terms(query), readable, wanted)
+
+    def _rank(
+        self, ids: list[int], reader: Label, readable: Holdings, vector: Floats, hits: Hits, limit: int
+    ) -> tuple[list[Result], float]:
+        # The indexes filter too, but only the library knows of a label that changed a moment ago.
+        with self._library.transaction("deferred"):
+            home.confirm(self._library, self._home)
+            if not (passages := self._library.stored(ids, reader)):
+                return [], 0.0
+            cosines = ranking.best_cosines(passages, vector)
+            scores = ranking.blend(cosines, ranking.keyword_shares(passages, hits, readable))
+            best = np.argsort(-scores, kind="stable")[:limit].tolist()
+            quotes = self._library.quote([passages[n].id for n in best])
+        results = [
+            Result(text, source, _shown(scores[n]), _shown(cosines[n]), location, str(passages[n].id))
+            for n, (text, source, location) in zip(best, quotes, strict=True)
+        ]
+        return results, _shown(cosines.max())
+
+    async def _apart(self, work: Callable[[], T]) -> T:
+        with faults(self._path):
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    async def _close(self) -> None:
+        if "_library" in vars(self):
+            await self._apart(self._library.close)
+        self._thread.shutdown()
+
+
+def _shown(score: float) -> float:
+    return round(min(max(float(score), 0.0), 1.0), 4)

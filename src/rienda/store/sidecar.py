@@ -1,0 +1,20 @@
+"""An SQLite file beside the ledger's, for bulk data whose long writes must never hold up a call."""
+
+import sqlite3
+from pathlib import Path
+
+from filelock import FileLock
+
+BUSY_S = 120
+MAX_LOG_BYTES = 64 << 20
+
+
+def connect(path: Path, schema: str) -> sqlite3.Connection:
+    """`schema` is run on a new file. Transactions are the caller's to begin."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = sqlite3.connect(path, timeout=BUSY_S, isolation_level=None)
+    file.executescript(f"pragma synchronous = normal; pragma journal_size_limit = {MAX_LOG_BYTES}")
+    with FileLock(path.with_suffix(".lock")):
+        if file.execute("pragma user_version").fetchone() == (0,):
+            file.executescript(f"pragma journal_mode = wal; begin; {schema} pragma user_version = 1; commit")
+    return file
