@@ -38,7 +38,7 @@ def list_prompts(policy: Policy, as_json: bool) -> None:
 
 def _list(policy: Policy, as_json: bool) -> None:
     library = Library.of(policy)
-    rows = [
+    rows: list[dict[str, Any]] = [
         _identity(prompt)
         | {"default": prompt is library.find(prompt.name), "draft": prompt.file.draft}
         | {"variables": sorted(prompt.variables), "file": str(prompt.path)}
@@ -79,7 +79,9 @@ def _identity(prompt: Prompt) -> dict[str, Any]:
 @click.argument("values", nargs=-1, metavar="[VARIABLE=TEXT]...")
 @click.option("--version", help="[default: the highest]")
 @click.option("--var", "more", multiple=True, metavar="VARIABLE=TEXT", help="The same as the argument.")
-@click.option("--variables", type=click.File("rb"), help="A file with a JSON object of variables; - for standard input.")
+@click.option(
+    "--variables", type=click.File("rb"), help="A file with a JSON object of variables; - for standard input."
+)
 @json_option
 @with_policy
 def render(

@@ -12,6 +12,7 @@ import msgspec
 
 from rienda.core.errors import SetupError
 from rienda.policy import Policy
+from rienda.policy.prompts import split_label
 from rienda.prompts.folder import is_prompt_file
 from rienda.prompts.library import Library
 from rienda.prompts.prompt import Prompt
@@ -56,7 +57,9 @@ def _default_revision(folder: Path) -> str:
     head, fork = _commit(folder, "HEAD"), (_git(folder, "merge-base", "HEAD", "origin/HEAD") or b"").decode().strip()
     if fork and fork != head:
         return fork
-    if _git(folder, "diff", "--quiet", "HEAD", "--", ".") is None or _git(folder, "ls-files", "-o", "--exclude-standard"):
+    if _git(folder, "diff", "--quiet", "HEAD", "--", ".") is None or _git(
+        folder, "ls-files", "-o", "--exclude-standard"
+    ):
         return head
     newest = (_git(folder, "log", "-1", "--format=%H", "--", ".") or b"").decode().strip()
     return _commit(folder, f"{newest}^") or head
@@ -94,6 +97,9 @@ def problems(library: Library, policy: Policy, since: str | None = None) -> list
     for prompt in library.all():
         if (model := prompt.file.model) and prompt is library.find(prompt.name) and not policy.provider_of(model):
             found.append(f"{prompt.path}: no provider serves its model, {model}. Add it under `models` in rienda.yaml.")
+    for model, listed in policy.models.items():
+        if listed.shadow and (label := listed.shadow.prompt) and not library.find(*split_label(label)):
+            found.append(f"`models.{model}.shadow.prompt` names {label}, which is in no prompt file.")
     return found
 
 

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
-from pathlib import Path
 
 import msgspec
 from filelock import FileLock
@@ -55,7 +54,7 @@ class Folder:
         self.path = policy.path(policy.prompts_dir)
         self.sources: Sources = {}
         self._data = policy.data_path
-        self._stamps: dict[str, tuple[int, ...]] = {}
+        self._stamps: dict[str, tuple[int, int, int, int]] = {}
         self._missed: set[str] = set()
         self.scan()
 

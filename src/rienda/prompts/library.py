@@ -1,5 +1,6 @@
 """Every version of every prompt. A file with a fault keeps its last good contents."""
 
+import logging
 import re
 import threading
 from contextlib import suppress
@@ -14,6 +15,8 @@ from rienda.prompts.folder import Folder, Sources
 from rienda.prompts.prompt import Prompt, VersionKey, version_key
 
 _NAME_LINE = re.compile(r"""^\ufeff?["']?name["']?\s*:\s*["']?([\w ./-]*\w)""", re.MULTILINE).search
+
+log = logging.getLogger("rienda")
 
 
 class Fault(NamedTuple):
@@ -32,6 +35,7 @@ class Library:
         self._by_file: dict[str, Prompt] = {}
         self._by_name: dict[str, dict[VersionKey, Prompt]] = {}  # lowest version first
         self._latest: dict[str, Prompt] = {}
+        self._reported: set[Fault] = set()
         self._lock, self._scanned = threading.Lock(), monotonic()
         if earlier:
             self._load(earlier)
@@ -48,6 +52,13 @@ class Library:
                 self._scanned = monotonic()
                 if self.folder.scan():
                     self._load(self.folder.sources)
+
+    def report_faults(self) -> None:
+        """Logs each one once."""
+        faults = set(self.faults.values())
+        for fault in faults - self._reported:
+            log.error("A prompt file has a fault, so its last good version, if any, stays in use. %s", fault.message)
+        self._reported = faults
 
     def all(self) -> list[Prompt]:
         return [prompt for _, versions in sorted(self._by_name.items()) for prompt in versions.values()]

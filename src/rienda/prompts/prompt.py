@@ -51,7 +51,9 @@ def version_key(version: str) -> VersionKey | None:
     if not (parts := _VERSION.match(version.strip())):
         return None
     numbers = [int(number) for number in parts[1].split(".")]
-    label = [(0, int(word), "") if word.isdigit() else (1, 0, word) for word in re.findall(r"\d+|[A-Za-z]+", parts[2] or "")]
+    label = [
+        (0, int(word), "") if word.isdigit() else (1, 0, word) for word in re.findall(r"\d+|[A-Za-z]+", parts[2] or "")
+    ]
     return (*numbers, *[0] * (6 - len(numbers)), not parts[2], *label)
 
 

@@ -1,7 +1,6 @@
 """Renders the prompt file that a request names, and keeps up with edits."""
 
 import asyncio
-import logging
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -17,8 +16,6 @@ if TYPE_CHECKING:
 
 WATCH_EVERY_S = 0.5
 
-log = logging.getLogger("rienda")
-
 
 class Serving:
     """The files are read at start, but parsed only once one is asked for or edited, since Jinja is slow to import."""
@@ -28,7 +25,6 @@ class Serving:
         self._folder = Folder(services.policy)
         self._at_start = self._folder.sources
         self._library: Library | None = None
-        self._reported: set[str] = set()
         self._looking, self._looks = asyncio.Lock(), 0
         self._watching = False
         if self._at_start:
@@ -84,10 +80,6 @@ class Serving:
             if not self._library or self._looks == asked_at:  # those who waited together share one look
                 self._looks += 1
                 await asyncio.to_thread(self._refresh, wanted)
-        faults = {fault.message for fault in self._library.faults.values()} if self._library else set()
-        for message in faults - self._reported:
-            log.error("A prompt file has a fault, so its last good version, if any, stays in use. %s", message)
-        self._reported = faults
 
     def _refresh(self, wanted: bool) -> None:
         if not self._library:
@@ -98,3 +90,4 @@ class Serving:
             # What was there at start comes first: it is the last good version, if the first edit is broken.
             self._library = Library(self._folder, self._at_start)
         self._library.refresh()
+        self._library.report_faults()

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 from jinja2 import StrictUndefined, TemplateSyntaxError, Undefined, meta
+from jinja2.exceptions import SecurityError
 from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
+from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from rienda.wire.base import MAX_BODY_BYTES
 
@@ -16,7 +17,7 @@ MAX_EXPONENT = 1000
 class _Null(StrictUndefined):
     """A variable that is given as null: false in an `if`, and missing anywhere else."""
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> bool:  # type: ignore[override]
         return False
 
 

@@ -14,9 +14,12 @@ DEFAULT_MAX_TOKENS = 4096  # Messages has no default of its own
 NO_TEMPERATURE_FROM = "2026-10-21"  # from this version of Anthropic's API, a temperature is a 400
 MAX_ERROR_CHARACTERS = 500
 
-# Headers that change what a body means. No other header of a caller's goes with a copy, except to its own provider.
-PROTOCOL_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
-CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "openai-organization", "openai-project")
+# All that a copy takes of its caller's headers: what changes a body's meaning, and the credentials that the
+# transport sends to the caller's own provider alone.
+COPIED_HEADERS = (
+    *("anthropic-version", "anthropic-beta", "openai-beta"),
+    *("authorization", "x-api-key", "api-key", "openai-organization", "openai-project"),
+)
 
 _HOSTED = "pmpt_"
 _SHAPE = '`prompt` must be {"id": "name", "version": "1.2.0", "variables": {…}}, of which only `id` is needed'
@@ -110,6 +113,18 @@ def takes_temperature(model: str, headers: Mapping[str, str]) -> bool:
 def new_request(wire: Wire, model: str, tools: Sequence[ToolOffer] = ()) -> Request:
     offers = [_offer(wire.name, tool) for tool in tools]
     return Request(wire, {"tools": offers} if offers else {}, [], model)
+
+
+def add_question(request: Request, text: str) -> None:
+    request.items.append(request.wire.text_item("user", text))
+    if "prompt" not in request.fields:
+        fill_settings(request, None, None, "")
+
+
+def name_prompt(request: Request, name: str, version: str, variables: Mapping[str, Any] | None = None) -> None:
+    """Without `variables`, those that the request has stay."""
+    given = {} if variables is None else {"variables": variables}
+    request.fields["prompt"] = {**request.fields.get("prompt", {}), "id": name, "version": version, **given}
 
 
 def _offer(protocol: str, tool: ToolOffer) -> Json:

@@ -1,0 +1,99 @@
+"""What a suite is run against."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+from typing import Any, NamedTuple, Protocol
+
+from rienda.core.call import Caller
+from rienda.core.errors import SetupError
+from rienda.core.request import Request
+from rienda.evals.checks import READERS, Output
+from rienda.evals.rows import FIELDS, simple
+from rienda.evals.suite import Case, Suite
+from rienda.evals.trial import Trials
+from rienda.wire.prompted import ToolOffer, add_question, name_prompt
+
+
+class NoAnswer(Exception):
+    """The case is an error."""
+
+
+class Subject(Protocol):
+    label: str
+    variables: Collection[str] | None  # those that it can take; None for any
+
+    async def __call__(self, case: Case) -> Output: ...
+
+
+class PromptFacts(NamedTuple):
+    """What a door tells of a prompt file. The engine does the rendering."""
+
+    name: str
+    version: str
+    hash: str
+    variables: frozenset[str]
+    required: frozenset[str]  # those without a default
+
+
+def matched(case: Case, names: Collection[str]) -> dict[str, Any]:
+    """The case's variables under these names, however its columns spell them."""
+    given = {simple(name): value for name, value in case.variables.items()} | case.variables
+    return {name: given[key] for name in names if (key := name if name in given else simple(name)) in given}
+
+
+class ModelSubject:
+    """A model, with or without a prompt file."""
+
+    def __init__(self, trials: Trials, blank: Request, caller: Caller, prompt: PromptFacts | None) -> None:
+        self._trials, self._blank, self._caller, self._prompt = trials, blank, caller, prompt
+        self.label = f"{prompt.name}@{prompt.version} ({prompt.hash}) on {blank.model}" if prompt else blank.model
+        self.variables: Collection[str] | None = prompt.variables if prompt else ()
+
+    def values(self, case: Case) -> tuple[dict[str, Any], str | None]:
+        """The prompt's variables, and the input if none of them takes it."""
+        if not (prompt := self._prompt):
+            return {}, case.input or case.question
+        values = matched(case, prompt.variables)
+        values |= {name: "" for name in prompt.required & values.keys() if values[name] is None}  # an empty cell
+        if case.input is None or any(
+            FIELDS.get(simple(name)) == "input" and values[name] == case.input for name in values
+        ):
+            return values, None
+        named: list[str] = [name for name in ("user_input", "input") if name in prompt.variables and name not in values]
+        unfilled = prompt.required - values.keys()
+        if places := named or [name for name in unfilled if len(unfilled) == 1 or FIELDS.get(name) == "input"]:
+            return values | {min(places): case.input}, None
+        return values, case.input
+
+    async def __call__(self, case: Case) -> Output:
+        request, (values, question) = self._blank.copy(), self.values(case)
+        if self._prompt:
+            name_prompt(request, self._prompt.name, self._prompt.version, values)
+        if question is not None:
+            add_question(request, question)
+        witness = await self._trials.ask(request, self._caller)
+        if not witness.answer:
+            raise NoAnswer(witness.message)
+        return Output(witness.answer.text, witness.answer.calls, witness.cost, witness.latency_ms)
+
+
+def tools_of(suite: Suite) -> list[ToolOffer]:
+    """Those that the suite describes or, if it describes none, each that a case expects, by its name alone."""
+    wanted = [check.wanted for case in suite.cases for check in case.checks if check.kind == "tools_called"]
+    return suite.settings.tools or [ToolOffer(name) for name in sorted({call.name for each in wanted for call in each})]
+
+
+def unused_columns(suite: Suite, subject: Subject) -> list[str]:
+    """Raises if one looks like a misspelt check, which would otherwise never fail."""
+    if subject.variables is None:
+        return []
+    taken = {simple(name) for name in subject.variables}
+    lines = {name: case.line for case in reversed(suite.cases) for name in case.variables}
+    unused = [name for name in lines if simple(name) not in taken and simple(name) not in FIELDS]
+    for name in unused:
+        if close := get_close_matches(simple(name), [*READERS, "expected", "input"], 1, 0.78):
+            raise SetupError(
+                f"{suite.cases_path}, line {lines[name]}: `{name}` is neither a check nor a variable of "
+                f"{subject.label}. Did you mean `{close[0]}`?"
+            )
+    return unused

@@ -1,0 +1,3 @@
+from tests.prompts.files import cli
+
+__all__ = ["cli"]
