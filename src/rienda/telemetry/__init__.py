@@ -32,6 +32,10 @@ def guard(services: Services) -> Guard | None:
         from rienda.telemetry.recorder import Recorder
 
         listeners.append(Recorder(services, collectors))
+    if policy.telemetry.review_sample:
+        from rienda.telemetry.sampler import Sampler
+
+        listeners.append(Sampler(services))
     if policy.alerts.url():
         from rienda.telemetry.alarms import Alarms
 
@@ -41,6 +45,9 @@ def guard(services: Services) -> Guard | None:
 
 
 async def _prune(services: Services, now: float, retention_s: float) -> None:
+    from rienda.store.samples import Samples  # its cipher is slow to import
+
     await Rollups(services.database).prune(now)
+    await Samples(services.database, services.secret).prune(now)
     await RunSearch(services.database).prune(now - retention_s)
     await Traces(services.database).prune(now - retention_s)

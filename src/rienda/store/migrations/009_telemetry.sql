@@ -45,3 +45,5 @@ create table contents (seq integer primary key, receipt text not null unique, at
 create table traces (run text primary key, at real not null, trace blob not null, parent blob not null, sampled integer not null, ended integer not null) without rowid;
 
 create table dashboard_passes (hash text primary key, kind text not null, key text not null, expires real not null) without rowid;
+
+create table samples (day integer, lot real, body blob not null, primary key (day, lot));
