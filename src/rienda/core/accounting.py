@@ -140,11 +140,10 @@ def _proposal_for(chain: list[Run], receipt: Receipt) -> tuple[Proposal | None, 
         return None, []
     counting = chain if receipt.kind == "tool" else []
     for depth, run in enumerate(chain):
-        if run.proposals and (same := [p for p in run.proposals if p.tool == receipt.tool and not p.claimed]):
-            by_id = [each for each in same if each.id == receipt.tool_call_id]
-            return (by_id or [each for each in same if each.input_hash == receipt.input_hash] or same)[0], counting[
-                :depth
-            ]
+        if waiting := [each for each in run.proposals if each.awaits(receipt.tool)]:
+            same_id = [each for each in waiting if each.id == receipt.tool_call_id]
+            same_input = [each for each in waiting if each.input_hash == receipt.input_hash]
+            return (same_id or same_input or waiting)[0], counting[:depth]
     return None, counting
 
 

@@ -85,6 +85,7 @@ class ModelCall(Struct):
     observed: Stop | None = None  # what observe mode would have stopped
     hold_all: bool = False  # don't stream any of the answer before the guards have seen all of it
     unsent_bytes: int = 0  # of the history's attachments, which the context guard has cut
+    time_share: float = 1  # of the time to the deadline, that a silent provider may take; a fallback gets the rest
     monitor: Callable[[str], None] | None = None  # shown the end of a long stream now and then; may raise `Stopped`
     note_answer: Callable[[Answer], None] | None = None  # shown the answer just before `notes` are saved
     notes: dict[str, Any] = {}  # carried to the conversation's next turn; plain MessagePack values

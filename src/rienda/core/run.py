@@ -56,6 +56,10 @@ class Proposal(Struct, array_like=True, gc=False):
     at: float
     claimed: bool = False  # the SDK or MCP runs it, and writes its receipts
 
+    def awaits(self, tool: str | None) -> bool:
+        """MCP clients offer a server's tool to the model as mcp__SERVER__TOOL."""
+        return not self.claimed and tool in (self.tool, self.tool.rpartition("__")[2])
+
 
 class Run(Struct, omit_defaults=True):
     """Money and counts include the run's sub-agents."""

@@ -8,6 +8,7 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 from rienda.core import anchors
 from rienda.core.call import Answer, Attempt, ModelCall, Proceed, Target
+from rienda.core.conversation import ToolCall
 from rienda.core.errors import ProviderError, Refusal, Stop, Stopped
 from rienda.core.ledger import Claim, Grant, Settlement
 from rienda.core.money import Usage
@@ -81,8 +82,11 @@ class Budget:
         if grant.tokens != claim.want:
             limit = _limit_to_send(call, target, grant.tokens)
             body = request.wire.encode(request, target.name, limit, target.limit_field)
+        patience = target.timeout_s
+        if call.time_share < 1 and grant.deadline is not None:
+            patience = min(patience, round((grant.deadline - self._now()) * call.time_share, 3))
         call.attempt = attempt = Attempt(
-            body, self._watch.over(grant, target.timeout_s), call.hold_all or grant.tool_calls_left == 0
+            body, self._watch.over(grant, patience), call.hold_all or grant.tool_calls_left == 0
         )
         sent_at = attempt.flight.heard_at
         try:
@@ -140,11 +144,8 @@ class Budget:
             answer.edit(answer.calls[: grant.tool_calls_left])
         if answer.body is None and not answer.id:  # its id may be an anchor, so it can't wait for the wire to make one
             answer.id = call.request.wire.new_id()
-        now, hash_call = self._now(), self._secret.hash_call
         settlement = self._settlement(call, receipt, stop)
-        settlement.proposals = [
-            Proposal(each.id, each.name, hash_call(each.name, each.arguments), now) for each in answer.calls
-        ]
+        settlement.proposals = [self._proposal(call, each) for each in answer.calls]
         if checkpoint:
             if call.note_answer:
                 call.note_answer(answer)
@@ -155,6 +156,12 @@ class Budget:
         if settled and settled.allowed_calls < len(answer.calls):
             answer.edit(answer.calls[: settled.allowed_calls])
         return answer
+
+    def _proposal(self, call: ModelCall, proposed: ToolCall) -> Proposal:
+        """Its hash is of the arguments as the agent gets them, which is how the SDK will see them."""
+        rewriter = call.outlet.rewriter
+        arguments = rewriter.arguments(proposed.arguments) if rewriter else proposed.arguments
+        return Proposal(proposed.id, proposed.name, self._secret.hash_call(proposed.name, arguments), self._now())
 
     async def _settle_failure(
         self, call: ModelCall, claim: Claim, grant: Grant, worst: WorstCase, error: BaseException
