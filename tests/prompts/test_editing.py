@@ -83,7 +83,10 @@ def test_a_fault_is_named_with_its_line(cli, project, text, problem):
 def test_list_and_render(cli, project):
     write_prompt(project, "1.9")
     write_prompt(project, "1.10", user="{{ a }} {{ b }}")
-    assert [(row["version"], row["default"]) for row in cli("prompts", "--json").rows] == [("1.9", False), ("1.10", True)]
+    assert [(row["version"], row["default"]) for row in cli("prompts", "--json").rows] == [
+        ("1.9", False),
+        ("1.10", True),
+    ]
     assert cli("prompts", "render", "support@1.9", "user_input=a=b").stdout == "[system]\nBe brief.\n[user]\nQ: a=b\n"
     (row,) = cli("prompts", "--json", "render", "support", "a=1", "--variables", "-", stdin='{"b": [2]}').rows
     assert row["messages"][1] == {"role": "user", "content": "1 [2]"}

@@ -110,7 +110,8 @@ def test_templates(serve, provider, tmp_path, template, variables, text):
 
 
 @pytest.mark.parametrize(
-    "template", ["{{ text.__class__ }}", "{{ text * count }}", "{{ 9 ** count }}", "{{ range(count) }}", "{{ text + 1 }}"]
+    "template",
+    ["{{ text.__class__ }}", "{{ text * count }}", "{{ 9 ** count }}", "{{ range(count) }}", "{{ text + 1 }}"],
 )
 def test_a_template_stays_in_the_sandbox_and_within_bounds(serve, provider, tmp_path, template):
     write_prompt(tmp_path, user=template)

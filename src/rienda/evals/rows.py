@@ -21,12 +21,12 @@ HEADING_ROWS = 20
 _END = "end of file"  # added as a last row, which an open quote would swallow
 _OTHER_NAMES = {
     "input": "user_input question query prompt entrada pregunta 입력 질문",
-    "expected": "expected_output expected_result expected_answer answer ideal reference esperado respuesta "
+    "expected": "expected_output expected_result expected_answer answer ideal esperado respuesta "
     "respuesta_esperada resultado_esperado 정답 기대값 기대_결과",
     "pattern": "regex",
     "tools_called": "expected_tools",
     "g_eval": "geval",
-    "notes": "note comment comments notas 비고 메모",
+    "notes": "notas 비고 메모",
 }
 FIELDS = {name: name for name in ("id", "input", "expected", "variables", "notes", *READERS)} | {
     other: name for name, others in _OTHER_NAMES.items() for other in others.split()

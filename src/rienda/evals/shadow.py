@@ -86,8 +86,10 @@ class Lane:
     def wants(self, call: ModelCall) -> bool:
         if call.ready or call.exiting or not call.request.wire.generates:
             return False
-        if self.settings.prompt and call.details.get("prompt", {}).get("name") != self._prompt[0]:
-            return False
+        if self.settings.prompt:
+            live, (name, version) = call.details.get("prompt", {}), self._prompt
+            if live.get("name") != name or (live["version"] == version and not self.settings.model):
+                return False
         return not self._queue.full() or self._skip("queue_full")
 
     def _skip(self, cause: str) -> bool:

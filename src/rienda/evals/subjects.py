@@ -20,7 +20,8 @@ class NoAnswer(Exception):
 
 class Subject(Protocol):
     label: str
-    variables: Collection[str] | None  # those that it can take; None for any
+    variables: Collection[str]  # those that it names
+    takes_others: bool
 
     async def __call__(self, case: Case) -> Output: ...
 
@@ -44,10 +45,12 @@ def matched(case: Case, names: Collection[str]) -> dict[str, Any]:
 class ModelSubject:
     """A model, with or without a prompt file."""
 
+    takes_others = False
+
     def __init__(self, trials: Trials, blank: Request, caller: Caller, prompt: PromptFacts | None) -> None:
         self._trials, self._blank, self._caller, self._prompt = trials, blank, caller, prompt
         self.label = f"{prompt.name}@{prompt.version} ({prompt.hash}) on {blank.model}" if prompt else blank.model
-        self.variables: Collection[str] | None = prompt.variables if prompt else ()
+        self.variables: Collection[str] = prompt.variables if prompt else ()
 
     def values(self, case: Case) -> tuple[dict[str, Any], str | None]:
         """The prompt's variables, and the input if none of them takes it."""
@@ -55,14 +58,14 @@ class ModelSubject:
             return {}, case.input or case.question
         values = matched(case, prompt.variables)
         values |= {name: "" for name in prompt.required & values.keys() if values[name] is None}  # an empty cell
-        if case.input is None or any(
-            FIELDS.get(simple(name)) == "input" and values[name] == case.input for name in values
-        ):
-            return values, None
-        named: list[str] = [name for name in ("user_input", "input") if name in prompt.variables and name not in values]
-        unfilled = prompt.required - values.keys()
-        if places := named or [name for name in unfilled if len(unfilled) == 1 or FIELDS.get(name) == "input"]:
-            return values | {min(places): case.input}, None
+        free = sorted(prompt.variables - values.keys())
+        unfilled = [name for name in free if name in prompt.required]
+        places = [
+            name for like in (simple(case.input_name), "user_input", "input") for name in free if simple(name) == like
+        ]
+        places += [name for name in unfilled if len(unfilled) == 1 or FIELDS.get(simple(name)) == "input"]
+        if places and case.input is not None:
+            return values | {places[0]: case.input}, None
         return values, case.input
 
     async def __call__(self, case: Case) -> Output:
@@ -85,15 +88,14 @@ def tools_of(suite: Suite) -> list[ToolOffer]:
 
 def unused_columns(suite: Suite, subject: Subject) -> list[str]:
     """Raises if one looks like a misspelt check, which would otherwise never fail."""
-    if subject.variables is None:
-        return []
     taken = {simple(name) for name in subject.variables}
     lines = {name: case.line for case in reversed(suite.cases) for name in case.variables}
-    unused = [name for name in lines if simple(name) not in taken and simple(name) not in FIELDS]
+    unused = [name for name in lines if simple(name) not in taken]
     for name in unused:
-        if close := get_close_matches(simple(name), [*READERS, "expected", "input"], 1, 0.78):
+        close = get_close_matches(simple(name), [*READERS, "expected", "input"], 1, 0.78)
+        if close and simple(name) not in FIELDS:
             raise SetupError(
                 f"{suite.cases_path}, line {lines[name]}: `{name}` is neither a check nor a variable of "
                 f"{subject.label}. Did you mean `{close[0]}`?"
             )
-    return unused
+    return [] if subject.takes_others else unused

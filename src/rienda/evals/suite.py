@@ -46,6 +46,7 @@ class Case(Struct):
     label: str = ""  # the id that it was given, else its opening words
     digest: str = ""
     input: str | None = None
+    input_name: str = ""  # its heading, by which a prompt may know it
     variables: dict[str, Any] = {}
     expected: str | None = None
     checks: list[Check] = []
@@ -53,9 +54,7 @@ class Case(Struct):
     @property
     def question(self) -> str:
         """What was asked, for a judge."""
-        given = [
-            f"{name}: {as_text(value)}" for name, value in self.variables.items() if value not in (None, self.input)
-        ]
+        given = [f"{name}: {as_text(value)}" for name, value in self.variables.items() if value is not None]
         return "\n".join(filter(None, [self.input, *given]))
 
 
@@ -138,7 +137,9 @@ def _case(path: Path, row: Row, shared: list[Check], match: Match) -> Case:
             case.variables |= values
         elif part in chosen and chosen[part] == name and cell is not None:
             setattr(case, part, as_text(cell))
-        if part is None or (part == "input" and name != "input"):  # the prompt may know it by this name
+            if part == "input":
+                case.input_name = heading
+        elif part is None or (part in chosen and chosen[part] != name):
             case.variables.setdefault(heading, cell)
     case.checks += shared
 

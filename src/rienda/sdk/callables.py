@@ -16,7 +16,7 @@ from rienda.core.conversation import ToolCall
 from rienda.core.errors import SetupError
 from rienda.core.money import nano, show_money
 from rienda.evals.checks import Output
-from rienda.evals.rows import FIELDS, simple
+from rienda.evals.rows import simple
 from rienda.evals.subjects import NoAnswer, matched
 from rienda.evals.suite import Case, Suite
 from rienda.evals.texts import as_text, short
@@ -62,8 +62,8 @@ class FunctionSubject:
         self.label = suite.settings.callable or getattr(function, "__qualname__", "a callable")
         parameters = inspect.signature(function).parameters.values()
         self._names = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        self.variables: Collection[str] | None = None if takes_any else self._names
+        self.takes_others = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        self.variables: Collection[str] = self._names
         wanted = [check.wanted for case in suite.cases for check in case.checks if check.kind == "tools_called"]
         if any(call.arguments for calls in wanted for call in calls):
             raise SetupError(f"{suite.path}: a callable's tools are known from receipts, which hold no `arguments`.")
@@ -73,8 +73,8 @@ class FunctionSubject:
         if (cap := self._parent.limits.cost) and spent >= cap:  # the SDK stops nothing in observe mode
             raise NoAnswer(f"The evaluation has spent its {show_money(cap)}.")
         keywords = matched(case, self._names[case.input is not None :])
-        if self.variables is None:
-            taken = {simple(name) for name in self._names} | FIELDS.keys()
+        if self.takes_others:
+            taken = {simple(name) for name in self._names}
             keywords |= {name: value for name, value in case.variables.items() if simple(name) not in taken}
         given = {name: value for name, value in keywords.items() if value is not None}
         async with Run() as run:
