@@ -10,7 +10,6 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from rienda.core.errors import Refusal
 from rienda.core.hashing import new_id
 from rienda.core.memo import Memo
 from rienda.services import Services
@@ -71,8 +70,8 @@ class Alerts:
                 try:
                     while alert := await self._outbox.take(self._now(), LEASE_S):
                         await self._deliver(session, url, alert)
-                except Refusal as error:
-                    log.warning("Could not read the outbox of alerts: %s", error)
+                except Exception:
+                    log.exception("Could not deliver alerts, and will try again")
                 if last_round:
                     return
                 with suppress(TimeoutError):

@@ -30,6 +30,10 @@ def trail(gateway):
     return [(each["model"], each["status"], each["details"].get("tier")) for each in receipts]
 
 
+def counts(gateway):
+    return [ticket.count for ticket in gateway.wait_for(Tickets(gateway.services.database).latest())]
+
+
 def respond(gateway, **fields):
     return gateway.post({"model": "m", "input": "Hello"} | fields, "/v1/responses")
 
@@ -89,6 +93,14 @@ def test_no_retry_takes_the_time_that_the_fallback_needs(serve_both, provider):
     provider.script = lambda received: Reply(status=429, headers={"retry-after": "4.5"})
     assert serve_both(task_budget={"deadline_ms": 8000}).ask().headers["x-rienda-tier"] == "2"
     assert len(provider.received) == 1
+
+
+def test_a_silent_model_leaves_part_of_the_deadline_to_its_fallback(serve_both, provider):
+    provider.script = lambda received: Reply(delay=60)
+    gateway = serve_both(task_budget={"deadline_ms": 4500}, outage={"breaker": {"failures": 1}})
+    assert gateway.ask().headers["x-rienda-tier"] == "2"
+    provider.script = lambda received: Reply()
+    assert gateway.ask().headers["x-rienda-tier"] == "1"  # so short a silence opens no breaker
 
 
 def test_the_deadline_ends_the_descent(serve_both, provider, backup):
@@ -177,7 +189,7 @@ def test_where_text_cant_answer_the_caller_gets_the_error_and_a_ticket_opens(ser
     response = gateway.post({"model": "m", "messages": THINKING[:1]} | fields, f"/v1/{path}")
     assert (response.status_code, response.json()["error"]["message"]) == (500, "The model is on fire.")
     assert len(provider.received) == 1
-    assert [ticket.count for ticket in gateway.wait_for(Tickets(gateway.services.database).latest())] == [1]
+    assert counts(gateway) == [1]
 
 
 def test_a_fallbacks_refusal_is_not_taken_for_the_callers_fault(serve_both, down, backup):
@@ -209,6 +221,7 @@ def test_a_fallback_is_held_to_the_budget_and_a_cheaper_one_may_still_answer(ser
     gateway = serve(models=models, task_budget={"max_estimated_cost": 0.5}, outage=SORRY)
     assert gateway.ask().json()["model"] == "cheap"
     assert gateway.ask(model="m2").headers["x-rienda-stop"] == "cost"
+    assert counts(gateway) == [1]
     assert "dear" not in {received.request.model for received in provider.received}
 
 

@@ -15,6 +15,7 @@ from rienda.wire.retry_after import retry_after
 FIRST_PAUSE_S = 0.2
 MAX_PAUSE_S = 5  # a longer Retry-After is honoured by going to the next tier
 RETRY_WINDOW_S = 60
+TELLING_SILENCE_S = 10
 BREAKER_OPEN = "rienda_breaker_open"
 
 log = logging.getLogger("rienda")
@@ -23,6 +24,13 @@ log = logging.getLogger("rienda")
 def is_passing(error: ProviderError) -> bool:
     """Whether the fault is the provider's, so that the same request may succeed later or elsewhere."""
     return error.status >= 500 or error.status in (408, 429)
+
+
+def _shows_illness(error: ProviderError, target: Target, waited: float) -> bool:
+    """One caller's rate limit or short deadline must not open the breaker for everyone."""
+    if error.code == "provider_timeout":
+        return waited >= min(target.timeout_s, TELLING_SILENCE_S)
+    return is_passing(error) and error.status != 429
 
 
 def time_left(call: ModelCall, now: float) -> float:
@@ -95,7 +103,8 @@ class Attempts:
             answer = await proceed(call)
         except ProviderError as error:
             call.outlet.headers = headers  # without those of a 200 that then broke
-            if is_passing(error) and error.status != 429 and health.failed(began, self._now(), probe):
+            now = self._now()
+            if _shows_illness(error, target, now - began) and health.failed(began, now, probe):
                 log.warning("%s at %s keeps failing: its breaker is open.", target.model, target.provider)
             raise
         if health.succeeded(began):

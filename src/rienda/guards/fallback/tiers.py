@@ -1,6 +1,5 @@
 """The four tiers: the model asked for, its fallbacks, the outage rules, and the outage message."""
 
-import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,15 +8,15 @@ from rienda.core.call import Answer, ModelCall, Proceed, Target
 from rienda.core.errors import ProviderError, Reason, Refusal, Stopped
 from rienda.guards.fallback import continuity
 from rienda.guards.fallback.attempts import BREAKER_OPEN, Attempts, is_passing, time_left
+from rienda.guards.fallback.models import Models
 from rienda.guards.fallback.reports import Failure, Reports
-from rienda.policy.schema import UNLISTED
 from rienda.services import Services
 from rienda.wire.handover import fitted_to
 
 if TYPE_CHECKING:
     from rienda.guards.fallback.rules import Match, Rules
 
-log = logging.getLogger("rienda")
+TIME_SHARE = 2 / 3  # of the time to the deadline, for a model that has another behind it
 
 
 def _enter(call: ModelCall, tier: int) -> None:
@@ -33,8 +32,7 @@ class Tiers:
     def __init__(self, services: Services, rules: "Rules | None", alerts: Alerts) -> None:
         self.now, self.catalog, self.rules = services.now, services.catalog, rules
         self.attempts, self.reports = Attempts(services), Reports(services, alerts)
-        self.message, self._models = services.policy.outage.message, services.policy.models
-        self._unusable: set[str] = set()
+        self.message, self.models = services.policy.outage.message, Models(services)
 
     async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
         if call.exiting:  # a second pass starts from the top
@@ -50,8 +48,10 @@ class Tiers:
             # What lies below tier 1 is looked up only once it is needed, so a healthy call pays nothing for it.
             began, error = self.now(), None
             if not kept_by and not self.attempts.health(asked).is_open:
+                has_fallback = bool(self.models.fallback_names(call, asked))
+                call.time_share = TIME_SHARE if has_fallback and not continuity.is_bound(call) else 1
                 try:
-                    if self.message or self.rules or self._fallback_names(call, asked):
+                    if has_fallback or self.message or self.rules:
                         return await self.attempts.first(call, proceed, asked)
                     return await proceed(call)
                 except ProviderError as failure:
@@ -63,24 +63,6 @@ class Tiers:
         finally:
             call.request = request
 
-    def _fallback_names(self, call: ModelCall, asked: Target) -> tuple[str, ...]:
-        """After a route has chosen, the route's own fallbacks follow those of its choice."""
-        own = self._models.get(asked.model, UNLISTED).fallback
-        named = call.request.model
-        return own if named == asked.model else own + self._models.get(named, UNLISTED).fallback
-
-    async def fallbacks(self, call: ModelCall, asked: Target) -> list[Target]:
-        targets = []
-        for name in dict.fromkeys(self._fallback_names(call, asked)):
-            try:
-                if name != asked.model:
-                    targets.append(await self.catalog.target(name, call.request.wire, call.caller))
-            except Refusal as refusal:
-                if refusal.code != "rienda_wrong_protocol" and name not in self._unusable:
-                    self._unusable.add(name)
-                    log.warning("The fallback %s can't be used. %s", name, refusal.message)
-        return targets
-
 
 class _Descent:
     """One call's way down the tiers."""
@@ -91,32 +73,34 @@ class _Descent:
         self._takes_text = not (request.needs_structure or request.audio or call.exiting)
         self._matches: Sequence[Match] | None = None
         self._failures: list[Failure] = []
+        self._retried = False
 
     async def go(self, error: ProviderError | None, began: float) -> Answer:
         """`error` is that of the first attempt, if it has been made."""
-        call, attempts_before = self._call, self._call.attempts - bool(error)
-        models = await self._models()
-        if answer := await self._ask_models(models, error, began):
-            return answer
+        call = self._call
+        models = await self._tiers.models.in_order(call, self._asked, self._kept_by)
+        try:
+            if answer := await self._ask_models(models, error, began):
+                return answer
+        except Stopped as stopped:
+            if stopped.stop.reason in (Reason.COST, Reason.DEADLINE):  # nothing was left for the next model
+                await self._report()
+            raise
         call.request, call.target = self._request, self._asked
         call.details.pop("in_place_of", None)
         continuity.note_provider(call, self._kept_by)
         tier, text = await self._text()
-        # A rate limit that the client is left to wait out is no outage.
-        if not call.exiting and (text or any(failure.error.status != 429 for failure in self._failures)):
-            await self._tiers.reports.outage(self._failures)
+        await self._report(rate_limits_too=bool(text))
         if not text:
-            raise self._error(models, call.attempts - attempts_before)
+            raise self._error(had_fallback=len(models) > 1)
         _enter(call, tier)
         call.ready = continuity.own_answer(call, text)
         return await self._proceed(call)
 
-    async def _models(self) -> list[Target]:
-        asked = self._asked
-        models = [asked, *await self._tiers.fallbacks(self._call, asked)]
-        if continuity.is_bound(self._call):
-            return [model for model in models if model.provider == (self._kept_by or asked.provider)] or [asked]
-        return models
+    async def _report(self, rate_limits_too: bool = False) -> None:
+        """A rate limit that the client is left to wait out is no outage."""
+        if not self._call.exiting and any(rate_limits_too or each.error.status != 429 for each in self._failures):
+            await self._tiers.reports.outage(self._failures)
 
     async def _ask_models(self, models: list[Target], error: ProviderError | None, began: float) -> Answer | None:
         call, unaffordable = self._call, None
@@ -146,6 +130,7 @@ class _Descent:
     async def _ask(self, model: Target, last: bool, error: ProviderError | None, began: float) -> Answer:
         """A model with no tier below it gets exactly one attempt: the client's own back-off does the rest."""
         call, proceed, attempts, stands_in = self._call, self._proceed, self._tiers.attempts, model is not self._asked
+        call.time_share = 1 if last else TIME_SHARE
         if stands_in:
             await self._tiers.catalog.aim(call, model.model)
             call.request = fitted_to(self._request, model)
@@ -161,7 +146,11 @@ class _Descent:
                 error = failure
         if last and not await self._has_text():
             raise error
-        return await attempts.again(call, proceed, model, error, began)
+        made = call.attempts
+        try:
+            return await attempts.again(call, proceed, model, error, began)
+        finally:
+            self._retried |= call.attempts > made
 
     async def _matching_rules(self) -> Sequence["Match"]:
         if self._matches is None:
@@ -182,12 +171,11 @@ class _Descent:
                 return 3, text
         return 4, self._tiers.message
 
-    def _error(self, models: list[Target], attempts: int) -> ProviderError:
+    def _error(self, had_fallback: bool) -> ProviderError:
         """The error of the first model that was really asked, or of the one whose stream broke."""
         errors = [failure.error for failure in self._failures]
         real = [error for error in errors if error.code != BREAKER_OPEN] or errors
         error = errors[-1] if self._call.outlet.spoken else real[0]
-        retried = attempts > len(real)
-        if retried or (len(models) > 1 and error.status != 429):
+        if self._retried or (had_fallback and error.status != 429):
             error.headers["x-should-retry"] = "false"  # or the client's retries would multiply ours
         return error
