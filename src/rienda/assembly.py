@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from rienda import cache, evals, privacy, prompts, routing, telemetry, tools
+from rienda import cache, evals, knowledge, privacy, prompts, routing, telemetry, tools
 from rienda.core.call import Guard
 from rienda.core.engine import Engine
 from rienda.guards import context, fallback, loops
@@ -17,7 +17,7 @@ from rienda.services import Services
 from rienda.store.retention import prune
 
 # Each may define `check(policy)`, for `rienda check`.
-CAPABILITIES = (prompts, tools, privacy, loops, context, cache, evals, routing, fallback, telemetry)
+CAPABILITIES = (prompts, tools, privacy, loops, context, cache, evals, routing, fallback, knowledge, telemetry)
 
 RECOVER_EVERY_S = 2
 PRUNE_EVERY_S = 3600
@@ -52,6 +52,7 @@ async def open_engine(policy: Policy, now: Callable[[], float] = time.time) -> A
         )
         # A trial measures one model: nothing answers in its place, and it opens no approval, ticket or breaker.
         services.trials = engine(watch, render, identify, mask, fit, evals.trial_guard, route, budget)
+        knowledge.start(services)
         services.every(RECOVER_EVERY_S, services.ledger.recover)
         services.every(PRUNE_EVERY_S, lambda: prune(services.database, now(), policy.retention_days), first_after=1)
         yield services

@@ -43,6 +43,7 @@ async def breakeven(services: Services, as_json: bool, **options: float | None) 
     print_table([f"At {tokens:,.0f} tokens a day", "A month>"], costs)
     click.echo("\n".join(["", *plan.verdict(), ""]))
     rows = [
-        (each.meaning, show_number(getattr(plan, name)), sources[name], _flag(name)) for name, each in ASSUMPTIONS.items()
+        (each.meaning, show_number(getattr(plan, name)), sources[name], _flag(name))
+        for name, each in ASSUMPTIONS.items()
     ]
     print_table(["Assumption", "Value>", "From", "Option"], rows)

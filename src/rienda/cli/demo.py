@@ -15,11 +15,11 @@ import click
 
 from rienda.cli import story
 from rienda.cli.common import config_option
-from rienda.cli.serve import how_to_connect
+from rienda.cli.serve import how_to_connect, where_to_look
 from rienda.core.errors import SetupError
 from rienda.gateway.server import BackgroundGateway
 from rienda.policy import load_policy
-from rienda.testing import Received, Reply, SimulatedProvider
+from rienda.testing import Received, Reply, SimulatedProvider, traffic
 
 RUN = "runaway"
 MODEL = "demo"
@@ -31,6 +31,8 @@ TOOLS = [{"type": "function", "function": {"name": "find_invoice", "parameters":
 
 
 def stubborn_model(received: Received) -> Reply:
+    if received.request.model != MODEL:
+        return traffic.script(received)
     if not received.request.offers_tools:
         return Reply("This is the demo's simulated model. `rienda serve` puts Rienda in front of real ones.")
     account = "I asked for order 7731's invoice several times, but the service is down. Nothing was sent."
@@ -85,7 +87,9 @@ def demo(config: str | None) -> None:
     stays = sys.stdin.isatty() and sys.stdout.isatty()
     with tempfile.TemporaryDirectory(prefix="rienda-demo-") as folder, SimulatedProvider(stubborn_model) as provider:
         settings = Path(folder, "rienda.yaml")
-        settings.write_text(json.dumps(provider.settings(MODEL) | {"record": "content"}))
+        policy = traffic.settings(provider.url)
+        policy["models"] |= provider.settings(MODEL)["models"]
+        settings.write_text(json.dumps(policy))
         with _gateway(settings, stays) as gateway:
             services = gateway.services
             click.echo(f"Rienda's gateway is on {gateway.url}, in front of a simulated provider.")
@@ -94,6 +98,9 @@ def demo(config: str | None) -> None:
             tree = gateway.wait_for(services.runs.named(RUN))
             story.tell(tree, gateway.wait_for(services.receipts.of(tree)), services.now(), MAX_STEPS)
             if stays:
+                _heading("5. Filling the dashboard with a made-up day of other agents' work…")
+                traffic.fill(gateway)
+                click.echo(gateway.wait_for(where_to_look(services, gateway.url)))
                 _heading(f'The gateway goes on serving, with the simulated model "{MODEL}", until Ctrl-C.')
                 click.echo(f"{how_to_connect(gateway.url)}\nFor real models, run `rienda serve` in its place.")
                 with suppress(KeyboardInterrupt):

@@ -9,9 +9,11 @@ from rienda.cli.common import emit, json_option, print_table, show_time, with_se
 from rienda.core.money import show_money
 from rienda.core.run import Run
 from rienda.services import Services
+from rienda.store.contents import Contents
 
 PAGE = 1000
 ROWS = 50
+SHOWN_CHARACTERS = 500
 
 
 async def _newest(services: Services, limit: int | None) -> AsyncIterator[Run]:
@@ -26,16 +28,22 @@ async def _newest(services: Services, limit: int | None) -> AsyncIterator[Run]:
 @click.argument("run_id", metavar="[RUN]", required=False)
 @story.key_option
 @click.option("--limit", type=click.IntRange(1), help=f"How many rows [default: {ROWS}; with --json, all].")
+@click.option("--full", is_flag=True, help="Show recorded content whole.")
 @json_option
 @with_services
-async def runs(services: Services, run_id: str | None, key: str | None, limit: int | None, as_json: bool) -> None:
+async def runs(
+    services: Services, run_id: str | None, key: str | None, limit: int | None, full: bool, as_json: bool
+) -> None:
     """List runs, newest first, or tell the story of RUN. Costs and counts include sub-agents."""
     now = services.now()
     if run_id and as_json:
         emit((await story.find_run(services, run_id, key)).public(now))
     elif run_id:
         tree = await services.runs.tree(await story.find_run(services, run_id, key))
-        story.tell(tree, await services.receipts.of(tree), now, limit or ROWS)
+        receipts = await services.receipts.of(tree)
+        contents = await Contents(services.database).of([receipt.id for receipt in receipts[-(limit or ROWS) :]])
+        story.tell(tree, receipts, now, limit or ROWS)
+        story.print_contents(receipts, contents, None if full else SHOWN_CHARACTERS)
     elif as_json:
         async for run in _newest(services, limit):
             emit(run.public(now))

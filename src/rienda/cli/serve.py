@@ -1,16 +1,24 @@
 """`rienda serve`."""
 
 import logging
+import os
 from contextlib import ExitStack
 
 import click
 import uvloop
 
 from rienda.cli.common import with_policy
+from rienda.dashboard import sign_in_link
 from rienda.gateway.server import listen, serve_until_signalled, url_of
 from rienda.gateway.workers import extra_workers
 from rienda.policy import Policy
 from rienda.services import Services
+
+
+async def where_to_look(services: Services, url: str) -> str:
+    if os.environ.get("RIENDA_RUN"):  # an agent could start a gateway to make itself an admin
+        return f"Dashboard: {url}/"
+    return f"Dashboard (this link signs in one admin, once):\n  {await sign_in_link(services, url)}"
 
 
 def how_to_connect(url: str) -> str:
@@ -37,5 +45,6 @@ def serve(policy: Policy, host: str, port: int, workers: int) -> None:
             click.echo(
                 f"Rienda is serving on {url}, with {policy.file or 'its built-in settings'}.\n{how_to_connect(url)}"
             )
+            click.echo(await where_to_look(services, url))
 
         uvloop.run(serve_until_signalled(policy, listener, ready))

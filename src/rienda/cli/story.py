@@ -1,7 +1,8 @@
 """Runs and receipts, as a person reads them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from textwrap import indent
 
 import click
 
@@ -11,6 +12,7 @@ from rienda.core.money import show_money
 from rienda.core.receipt import Receipt
 from rienda.core.run import Run
 from rienda.services import Services
+from rienda.store.contents import Content
 
 key_option = click.option("--key", help="Whose run it is, if several keys have one of that name.")
 
@@ -102,6 +104,16 @@ def print_totals(receipts: Sequence[Receipt], stderr: bool = False) -> None:
         for cost, took, kind, name, group in sorted(totals, reverse=True)
     ]
     print_table(["Kind", "Name", "Attempts>", "Not ok>", "Took>", "Cost>"], rows, "It has made no calls.", stderr)
+
+
+def print_contents(receipts: Sequence[Receipt], contents: Mapping[str, Content], characters: int | None) -> None:
+    """What `record: content` kept of each step."""
+    for receipt in receipts:
+        if content := contents.get(receipt.id):
+            click.secho(printable(f"\n{show_time(receipt.at)} {receipt.kind} {_what(receipt)}"), bold=True)
+            for label, text in content.parts():
+                shown = text if len(text) <= (characters or len(text)) else f"{text[:characters]}… (--full shows all)"
+                click.echo(indent(printable(f"{label}: {shown}"), "  "))
 
 
 def tell(tree: Sequence[Run], receipts: Sequence[Receipt], now: float, limit: int) -> None:

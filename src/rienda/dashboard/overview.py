@@ -42,8 +42,13 @@ async def page(visit: Visit) -> Page:
     buckets = range(floor_to(now, span) - (bars - 1) * span, floor_to(now, span) + span, span)
     by = next(each for each in DIMENSIONS if each == visit.choice("by", list(DIMENSIONS), "department"))
     totals = await rollups.over_time(span, buckets.start)
-    total, shares = sum(totals.values(), Figures()), {each: await rollups.by_name(each, buckets.start) for each in DIMENSIONS}
-    before = await rollups.total(buckets.start - bars * span, floor_to(now - bars * span, HOUR if span == DAY else MINUTE))
+    total, shares = (
+        sum(totals.values(), Figures()),
+        {each: await rollups.by_name(each, buckets.start) for each in DIMENSIONS},
+    )
+    before = await rollups.total(
+        buckets.start - bars * span, floor_to(now - bars * span, HOUR if span == DAY else MINUTE)
+    )
     facts = {
         "ranges": RANGES,
         "chosen": chosen,
@@ -87,11 +92,17 @@ async def _concerns(services: Services, rollups: Rollups, waiting: inbox.Waiting
     for jump in await jumps(rollups, now):
         yield Concern("bad", jump.text, link("/", range="1h", by="model" if jump.kind == "errors" else "key"))
     if approvals := waiting.approvals:
-        yield Concern("warn", f"{approvals[0].tool}{_more(approvals)} waits for approval.", to_inbox, approvals[0].created)
+        yield Concern(
+            "warn", f"{approvals[0].tool}{_more(approvals)} waits for approval.", to_inbox, approvals[0].created
+        )
     if unknowns := waiting.unknowns:
-        yield Concern("warn", f"Nobody knows whether {unknowns[0].tool}{_more(unknowns)} took effect.", to_inbox, unknowns[0].at)
+        yield Concern(
+            "warn", f"Nobody knows whether {unknowns[0].tool}{_more(unknowns)} took effect.", to_inbox, unknowns[0].at
+        )
     if tickets := waiting.tickets:
-        yield Concern("bad", f"Outage of provider {tickets[0].provider}{_more(tickets)}.", to_inbox, tickets[0].last_seen)
+        yield Concern(
+            "bad", f"Outage of provider {tickets[0].provider}{_more(tickets)}.", to_inbox, tickets[0].last_seen
+        )
 
     own = {key.name: key.daily_cost for key in await services.keys.all() if key.daily_cost is not None}
     for name, today in (await rollups.by_name("key", floor_to(now, DAY))).items():

@@ -58,5 +58,7 @@ def _curves(plan: Plan) -> dict[str, Any]:
     marks = [("Break-even", [(even, plan.api(even))])] if even else []
     if tokens := plan.tokens_per_day:
         marks.append(("Your volume", [(tokens, plan.api(tokens)), (tokens, plan.self_hosted(tokens))]))
-    curves = [(name, [(x, cost(x)) for x in volumes]) for name, cost in (("API", plan.api), ("Self-hosted", plan.self_hosted))]
+    curves = [
+        (name, [(x, cost(x)) for x in volumes]) for name, cost in (("API", plan.api), ("Self-hosted", plan.self_hosted))
+    ]
     return {"kind": "curves", "unit": "money", "end": end, "series": curves, "marks": marks}

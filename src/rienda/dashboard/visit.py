@@ -89,7 +89,9 @@ class Visit:
         if len(body := await self.exchange.body()) > MAX_FORM_BYTES:
             raise Refusal(413, "request_too_large", f"A form is at most {MAX_FORM_BYTES:,} bytes.")
         fields = fields_of(body)
-        if not ours or (self.session and not hmac.compare_digest(fields.get("token", "").encode(), self.form_token.encode())):
+        if not ours or (
+            self.session and not hmac.compare_digest(fields.get("token", "").encode(), self.form_token.encode())
+        ):
             raise Refusal(403, "cross_site", "This request did not come from the dashboard. Reload it and try again.")
         return fields
 

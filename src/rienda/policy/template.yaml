@@ -39,4 +39,5 @@ key_budget:
 #   allow: [Ada Lovelace]
 # loops: {max_repeats: 3}    # also stop after 3 identical calls in a row, whatever they return
 
+# telemetry: {phoenix: "http://127.0.0.1:6006"}    # or langfuse, or otlp_endpoint
 # alerts: {webhook: "https://example.com/hook"}

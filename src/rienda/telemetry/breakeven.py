@@ -23,7 +23,9 @@ class Assumption(NamedTuple):
     def read(self, text: str) -> float:
         """As people write numbers: 50M, 1,500, $880 or 25%. Raises ValueError."""
         if not (found := _NUMBER.fullmatch(text.strip().lower())) or not found[1][:1].strip("e"):
-            raise ValueError(f"{text[:40]} is not a number such as 2.5, 1,500, 50M or 25%. The decimal mark is a point.")
+            raise ValueError(
+                f"{text[:40]} is not a number such as 2.5, 1,500, 50M or 25%. The decimal mark is a point."
+            )
         value = float(re.sub("[,_ ]", "", found[1])) * _SCALES[found[2]]
         if not self.least <= value <= self.most:
             raise ValueError(f"{text[:40]} is not between {show_number(self.least)} and {show_number(self.most)}.")
@@ -100,7 +102,9 @@ class Plan(NamedTuple):
         even, bare = self.break_even(), self._replace(labour=0).break_even()
         if even is None or bare is None:
             return ["Self-hosting never pays: a fully used GPU costs more than the API charges for the same tokens."]
-        lines = [f"Self-hosting is cheaper from {_millions(even)} tokens a day; without labour, from {_millions(bare)}."]
+        lines = [
+            f"Self-hosting is cheaper from {_millions(even)} tokens a day; without labour, from {_millions(bare)}."
+        ]
         least, most = (self._labour_for(tokens) for tokens in RULE_OF_THUMB)
         rule = "The rule of thumb (an API below 50 million tokens a day, self-hosting above 100 million)"
         if most <= 0:

@@ -38,11 +38,17 @@ async def report(services: Services, period: Period, admin: bool, prompt_files: 
     if period == "daily":
         return await _daily(rollups, now - DAY)
     if period == "weekly":
-        return [await review.weak_searches(services, now - 7 * DAY), await review.sample(services, now - 7 * DAY, admin)]
+        return [
+            await review.weak_searches(services, now - 7 * DAY),
+            await review.sample(services, now - 7 * DAY, admin),
+        ]
     start = floor_to(now, DAY) - 29 * DAY
     prompts = await rollups.by_name("prompt", start)
     stops, failures = await _stops(rollups, start), await _failures(rollups, start)
-    return [*await review.coverage(services, start, prompt_files, prompts, stops, failures), *await _trend(rollups, start)]
+    return [
+        *await review.coverage(services, start, prompt_files, prompts, stops, failures),
+        *await _trend(rollups, start),
+    ]
 
 
 async def _stops(rollups: Rollups, start: float) -> dict[StopKind, Figures]:
@@ -100,7 +106,12 @@ async def _daily(rollups: Rollups, start: float) -> list[Table]:
     failures = Table(
         "failures",
         "Failed attempts",
-        [Column("kind", "Kind"), Column("name", "Name"), Column("error", "Error"), Column("attempts", "Attempts", "count")],
+        [
+            Column("kind", "Kind"),
+            Column("name", "Name"),
+            Column("error", "Error"),
+            Column("attempts", "Attempts", "count"),
+        ],
         [(*kind, figures.count) for kind, figures in (await _failures(rollups, start)).items()],
     )
     return [summary, await _by(rollups, "department", start), stops, failures]

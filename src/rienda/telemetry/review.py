@@ -105,7 +105,9 @@ async def coverage(
     cases, now = await EvalCases(services.database).all(), services.now()
     calls = dict.fromkeys(prompt_files, 0)
     stale = [(each.suite, each.line, each.id, why) for each in cases if (why := _why_stale(each, now, set(calls)))]
-    easy = [(each.suite, each.line, each.id, each.runs) for each in cases if each.runs >= ENOUGH_RUNS and not each.failures]
+    easy = [
+        (each.suite, each.line, each.id, each.runs) for each in cases if each.runs >= ENOUGH_RUNS and not each.failures
+    ]
     for name, figures in prompts_used.items():
         if name := name.rpartition("@")[0]:
             calls[name] = calls.get(name, 0) + figures.calls
@@ -115,7 +117,12 @@ async def coverage(
     return [
         Table("stale_cases", "Stale evaluation cases", [*_CASE, Column("why", "Why")], stale, none),
         Table("never_failing_cases", "Cases that never fail", [*_CASE, Column("runs", "Runs", "count")], easy, none),
-        Table("uncovered_prompts", "Prompts that no case covers", [Column("prompt", "Prompt"), Column("calls", "Calls", "count")], untested),
+        Table(
+            "uncovered_prompts",
+            "Prompts that no case covers",
+            [Column("prompt", "Prompt"), Column("calls", "Calls", "count")],
+            untested,
+        ),
         await _uncovered_failures(services, start, cases, stops, failures),
     ]
 
@@ -133,7 +140,11 @@ async def _uncovered_failures(
         for kind, each in stops.items()
         if kind.reason not in (Reason.OPERATOR, OTHER)
     ]
-    seen += [(f"tool-{kind.name}", f"{kind.name} failed", each.count) for kind, each in failures.items() if kind.kind == "tool"]
+    seen += [
+        (f"tool-{kind.name}", f"{kind.name} failed", each.count)
+        for kind, each in failures.items()
+        if kind.kind == "tool"
+    ]
     seen += [
         (_search_case(each.query), f"found nothing close: {each.query}", each.count)
         for each in await WeakQueries(services.database).since(start, MAX_SEARCHES)

@@ -68,7 +68,18 @@ class Job(NamedTuple):
     limits: Limits | None = None
 
 
-_TOPICS = ["pricing", "churn", "latency", "onboarding", "renewals", "suppliers", "hiring", "returns", "fraud", "tariffs"]
+_TOPICS = [
+    "pricing",
+    "churn",
+    "latency",
+    "onboarding",
+    "renewals",
+    "suppliers",
+    "hiring",
+    "returns",
+    "fraud",
+    "tariffs",
+]
 _QUESTIONS = ["When do you open on Saturdays?", "¿Cuánto tarda un envío a Sevilla?", "반품은 어떻게 하나요?"]
 
 
@@ -93,7 +104,10 @@ def _sales(random: Random) -> Job:
 
 def _coding(random: Random) -> Job:
     topics = random.sample(_TOPICS, random.randint(2, 6))
-    uses = [Use("read_file", {"path": f"src/{each}.py"}, f"def {each}(rows):\n    return sum(rows)\n" * 20) for each in topics]
+    uses = [
+        Use("read_file", {"path": f"src/{each}.py"}, f"def {each}(rows):\n    return sum(rows)\n" * 20)
+        for each in topics
+    ]
     uses += [Use("edit_file", {"path": f"src/{topics[0]}.py"}, "Edited."), Use("run_tests", {}, "41 passed")]
     name = f"fix-{topics[0]}-{random.randrange(1000, 9999)}"
     return Job("coding-agent", "engineering", "large", f"Fix the failing test of {topics[0]}.", uses, "Fixed.", name)
@@ -115,7 +129,9 @@ def _stuck(random: Random) -> Job:
 def _day(random: Random, runs: int) -> list[tuple[float, Job]]:
     """(hours ago, job), oldest first. Work rises and falls over the day, and one model has a bad hour."""
     quarters = range(1, HOURS * 4)
-    times = random.choices(quarters, [1.25 + math.cos((quarter / 4 - 5) / HOURS * math.tau) for quarter in quarters], k=runs)
+    times = random.choices(
+        quarters, [1.25 + math.cos((quarter / 4 - 5) / HOURS * math.tau) for quarter in quarters], k=runs
+    )
     kinds = random.choices([_support, _question, _sales, _coding, _research], [6, 3, 3, 3, 2], k=runs)
     jobs = [((quarter + random.random()) / 4, kind(random)) for quarter, kind in zip(times, kinds, strict=True)]
     jobs += [(hours, _research(random)._replace(down="large", uses=())) for hours in (7.1, 7.3, 7.4, 7.8, 8.2)]
@@ -123,7 +139,10 @@ def _day(random: Random, runs: int) -> list[tuple[float, Job]]:
     jobs += [(0.9, _coding(random)._replace(limits=Limits(cost=nano(0.03))))]
     jobs += [(0.5, _support(random)._replace(down="medium"))]
     report = _research(random)._replace(name="quarterly-report")
-    jobs += [(0.11, report), *[(0.1, _research(random)._replace(name=each, parent=report.name)) for each in _TOPICS[:2]]]
+    jobs += [
+        (0.11, report),
+        *[(0.1, _research(random)._replace(name=each, parent=report.name)) for each in _TOPICS[:2]],
+    ]
     return sorted(jobs, key=lambda job: -job[0])
 
 
