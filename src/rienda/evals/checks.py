@@ -82,7 +82,7 @@ def _patterns(cell: Any) -> list[str]:
 
 def _number(cell: Any) -> float:
     if isinstance(cell, str):
-        text = re.sub(r"(?i)\s|^(US)?\$|\$$|ms$", "", cell)
+        text = re.sub(r"\s|^(us)?\$|\$$|ms$", "", plain(cell))
         if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
             raise ValueError(f"is {cell}, which could be thousands or decimals. Write it without the separator.")
         cell = text.replace(",", ".")

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from unicodedata import normalize
 
 import msgspec
 from msgspec import Meta, Struct
@@ -135,7 +136,7 @@ def _case(path: Path, row: Row, shared: list[Check], match: Match) -> Case:
             if not isinstance(values := as_json(cell) if isinstance(cell, str) else cell or {}, dict):
                 raise SetupError(f"{where} `{heading}` must be a mapping of names to values.")
             case.variables |= values
-        elif part in chosen and chosen[part] == name and cell is not None:
+        elif part in chosen and chosen[part] == name and cell is not None and as_text(cell).strip():
             setattr(case, part, as_text(cell))
             if part == "input":
                 case.input_name = heading
@@ -166,16 +167,20 @@ def _column(part: str, names: list[str], where: str) -> str | None:
     return None
 
 
+def _digest(value: Any) -> str:
+    return xxh3_64_hexdigest(normalize("NFKC", msgspec.json.encode(value, order="sorted").decode()).encode())
+
+
 def _name_cases(path: Path, cases: list[Case]) -> None:
     """A case without an id is known by what it asks, so that it is found again when rows move."""
     lines: dict[str, int] = {}
     repeats = Counter[str]()
     for case in cases:
         asked = [case.input, {simple(name): value for name, value in case.variables.items() if value is not None}]
-        case.digest = xxh3_64_hexdigest(msgspec.json.encode([asked, case.expected, case.checks], order="sorted"))
+        case.digest = _digest([asked, case.expected, sorted(case.checks, key=lambda check: check.kind)])
         case.label = case.id or short(case.input or case.question, 60)
         if not case.id:
-            repeats[name := xxh3_64_hexdigest(msgspec.json.encode(asked, order="sorted"))[:12]] += 1
+            repeats[name := _digest(asked)[:12]] += 1
             case.id = name if repeats[name] == 1 else f"{name}-{repeats[name]}"
         if (first := lines.get(case.id)) is not None:
             raise SetupError(f"{path}, line {case.line}: the id {case.id} is also that of line {first}.")
