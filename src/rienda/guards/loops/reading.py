@@ -30,8 +30,10 @@ def actions_of(prints: Fingerprints, text: str, calls: Sequence[ToolCall]) -> di
 
 
 class Reader:
-    def __init__(self, prints: Fingerprints, history: History, offers_tools: bool, persons_turn: bool = False) -> None:
-        """`persons_turn` speaks for a reply whose answer is not in the history."""
+    def __init__(
+        self, prints: Fingerprints, history: History, offers_tools: bool, persons_turn: bool | None = None
+    ) -> None:
+        """`persons_turn` speaks for the last reply, where the caller knows more than the history shows."""
         self._prints, self._history = prints, history
         self._offers_tools, self._persons_turn = offers_tools, persons_turn
         self._first_said: dict[int, int] = {}
@@ -78,9 +80,11 @@ class Reader:
             said = [message(index) for index in range(turn.start, middle)]
             calls = [call.name + call.arguments for each in said for call in each.calls]
             action = self._prints.answer("".join([each.text for each in said] + calls))
-            person = self._offers_tools and self._is_new(turn.newest)
         else:
-            action, person = awaited[ANSWER], self._persons_turn
+            action = awaited[ANSWER]
+        person = self._persons_turn if turn.end == len(self._history.nodes) else None
+        if person is None:
+            person = self._offers_tools and self._is_new(turn.newest)
         if not person or only_courtesy(action, reply):
             turn.step = self._prints.step(action, reply, attached=_attached(heard))
         return turn

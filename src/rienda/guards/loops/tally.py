@@ -13,6 +13,7 @@ PAIR_BYTES = 2 * MARK_BYTES
 POLLING_GAP_S = 10
 LARGE_RESULT_CHARS = 4000
 CHECKS_OF_A_CHANGE = 3  # such as build, lint and test
+WARN, STOP = 0, 1
 
 
 class Rules(Struct, frozen=True, gc=False):
@@ -23,13 +24,15 @@ class Rules(Struct, frozen=True, gc=False):
     same_pairs: tuple[int, int] = (3, 4)
     same_results: tuple[int, int] = (6, 10)
     score: tuple[float, float] = (3.5, 6)
+    grace: int = 2  # steps after a warning before the score may stop a run
     # What a step adds to the score. A repeat adds 1, and up to 2 if its result is large.
-    recheck: float = 0.5  # the share of that, if something new was tried in between
+    recheck: float = 0.75  # the share of that, if something new was tried in between
+    redraft: float = 0.5  # a check that says the same of another draft of one thing
     known_error: float = 1.25
     resent: float = 2
     # What is left of the score after a step.
     new_error: float = 0.95
-    new_result: float = 0.8
+    new_result: float = 0.9
     acknowledged: float = 0.6
 
 
@@ -65,11 +68,12 @@ class Tally(Struct, array_like=True, gc=False):
     pairs: bytes = b""  # the fingerprints of the latest calls, each followed by its result's
     openings: bytes = b""  # of the latest long calls
     stale: int = 0  # how many of the pairs go back to the last new thing that was tried
+    redrafted: bool = False  # that thing was another draft of a long call
     score: float = 0
     same_calls: int = 0  # these three count steps in a row
     same_pairs: int = 0
     same_results: int = 0
-    warned: bool = False  # in this spell of repetition
+    warned: int = 0  # steps since the warning in this spell of repetition, with its own; 0 if there was none
     stopped: int = Sign.NONE
     at: float = 0  # when the last step came
     paused: bool = False  # the last step was slow to come
@@ -84,22 +88,28 @@ class Tally(Struct, array_like=True, gc=False):
         waiting = (paused or self.paused) and not step.failed if step.polling is None else step.polling
         self.at, self.paused = now, paused
         self._count(step, waiting)
+        before = self.score
         if waiting:
             self._progress(rules.acknowledged)
         else:
             self._weigh(step, rules)
         self._remember(step)
+        # The score speaks only against a step that added to it: progress is never stopped.
+        against = self.score if self.score > before else 0
+        self.score = min(self.score, rules.score[STOP])
 
         if rules.max_repeats and self.same_calls >= rules.max_repeats:
             self.stopped = Sign.FIXED
             return Sign.NONE
-        self.stopped = self._sign(rules, 1) if self.warned else Sign.NONE
-        sign = self._sign(rules, 0) or (Sign.FIXED if 2 < self.same_calls + 1 == rules.max_repeats else Sign.NONE)
-        if sign and not self.warned:
-            self.warned = True
-            return sign
-        self.warned = self.warned and (bool(sign) or self.score >= rules.score[0] / 2)
-        return Sign.NONE
+        self.stopped = self._sign(rules, STOP, against * (self.warned >= rules.grace)) if self.warned else Sign.NONE
+        sign = self._sign(rules, WARN, against)
+        if self.warned:
+            self.warned = self.warned + 1 if sign or self.score >= rules.score[WARN] / 2 else 0
+            return Sign.NONE
+        if not sign and 2 < self.same_calls + 1 == rules.max_repeats:
+            sign = Sign.FIXED
+        self.warned = int(bool(sign))
+        return sign
 
     def _count(self, step: Step, waiting: bool) -> None:
         same_call, same_result = self.pairs.endswith(step.action.mark, 0, -MARK_BYTES), self.pairs.endswith(step.result)
@@ -115,13 +125,16 @@ class Tally(Struct, array_like=True, gc=False):
                 self.score += weight
             elif self.stale > CHECKS_OF_A_CHANGE:
                 self.score += weight * rules.recheck
+            elif self.redrafted and step.telling:
+                self.score += rules.redraft
             else:  # checking each change is no loop, however often the check says the same
-                self.score = max(self.score, min(self.score + weight * rules.recheck, rules.score[0] - 0.1))
+                self.score = max(self.score, min(self.score + weight * rules.recheck, rules.score[WARN] - 0.1))
         elif step.failed and action.worded and step.result in self.pairs:
             self.score += rules.known_error
         elif action.opening and action.opening in self.openings:
-            # Another draft is neither progress nor a repeat. To send the same one again, other than to poll, is waste.
-            if action.mark in since_new and (step.failed or self.same_calls == 1):
+            if action.mark not in since_new:
+                self.stale, self.redrafted = 0, True  # a change, but not yet progress
+            elif step.failed or self.same_calls == 1:  # else it may be polling
                 self.score += rules.resent
         elif step.result in self.pairs and not step.failed:
             self._progress(rules.acknowledged)
@@ -129,7 +142,7 @@ class Tally(Struct, array_like=True, gc=False):
             self._progress(rules.new_error if step.failed else rules.new_result)
 
     def _progress(self, kept: float) -> None:
-        self.score, self.stale = self.score * kept, 0
+        self.score, self.stale, self.redrafted = self.score * kept, 0, False
 
     def _remember(self, step: Step) -> None:
         new = b"".join([part.pair for part in step.parts]) + step.pair
@@ -138,18 +151,18 @@ class Tally(Struct, array_like=True, gc=False):
         if step.action.opening not in self.openings:
             self.openings = (self.openings + step.action.opening)[-MARK_BYTES * REMEMBERED_OPENINGS :]
 
-    def _sign(self, rules: Rules, level: int) -> Sign:
+    def _sign(self, rules: Rules, level: int, score: float) -> Sign:
         if self.same_pairs >= rules.same_pairs[level]:
             return Sign.IN_A_ROW
         if self.same_results >= rules.same_results[level]:
             return Sign.SAME_RESULT
-        return Sign.CIRCLING if self.score >= rules.score[level] else Sign.NONE
+        return Sign.CIRCLING if score >= rules.score[level] else Sign.NONE
 
     def forgive(self) -> None:
         """A person has stepped in. The counts start again, and the fingerprints stay."""
         self.score = self.same_calls = self.same_pairs = self.same_results = 0
         self.stale = 1
-        self.warned, self.stopped = False, Sign.NONE
+        self.warned, self.stopped = 0, Sign.NONE
 
     def stop(self, tool: str, pattern: str) -> Stop:
         what = f"called {tool}" if tool else "gave an answer"

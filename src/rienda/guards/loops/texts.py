@@ -41,16 +41,24 @@ _LABELLED = [
 _COUNTERS = re.compile(rb"(?:attempt|retry|retries|iteration|intento)s?\W{0,4}[0-9]+").sub
 _IDS = re.compile(rb"\b(?=[a-f-]{0,12}[0-9])[0-9a-f][0-9a-f-]{7,}\b").sub
 
-_FAILURE = re.compile(
-    r"""(?:error|exception)(?!\w|[\\"':=\ ]{1,6}(?:null|none|false|0\b|\[\]|\{\}|[,}]))(?<!no\ error)
-      | traceback\ \(|fatal|fail(?:ed|ure)(?<!\b0\ failed)(?!\w|[\\"':=\ ]{1,6}(?:null|false|0\b|\[\]))
-      | invalid|denied|refused|forbidden|unauthori[sz]ed|unrecogni[sz]ed|unknown\ (?:option|flag|command|tool|arg)
-      | not\ (?:found|exist|allowed|permitted|recogni[sz]ed|a\ valid)|no\ such|cannot|can't|could\ not|couldn't
-      | unable\ to|timed\ out|unavailable|too\ many\ requests|usage:
-      | (?:exit|return)[\ _]?(?:code|status)\W{1,4}[1-9]
-      | no\ se\ (?:pudo|puede|encontr)|no\ existe|denegad|inválid|falló|오류|에러|실패|수\ 없|거부""",
-    re.VERBOSE,
-).search
+# A search for each is faster than one pattern for all.
+_FAILURE_PHRASES = (
+    *("traceback (", "fatal", "invalid", "denied", "refused", "forbidden", "unauthori", "unrecogni", "usage:"),
+    *("unknown option", "unknown flag", "unknown command", "not found", "not exist", "not allowed", "not permitted"),
+    *("no such", "cannot", "can't", "could not", "couldn't", "unable to", "timed out", "unavailable", "too many req"),
+    *("no se pu", "no se encontr", "no existe", "denegad", "inválid", "falló", "오류", "에러", "실패", "수 없", "거부"),
+)
+_NOT_EMPTY = r"""(?!\w|[\\"':= ]{1,6}(?:null|none|false|0\b|\[\]|\{\}|[,}]))"""  # as `"error": null` is
+_FAILURE_PATTERNS = [
+    re.compile(pattern).search
+    for pattern in [
+        r"error(?<!no error)" + _NOT_EMPTY,
+        r"exception" + _NOT_EMPTY,
+        r"fail(?<!\b0 fail)(?:ed|ure)" + _NOT_EMPTY,
+        r"exit[ _]?(?:code|status)\W{1,4}[1-9]",
+        r"return[ _]?code\W{1,4}[1-9]",
+    ]
+]
 _SEARCH = re.compile(r"search|query|find|grep|lookup|retriev|busca|consulta|검색|\"q\"").search
 _WORDS = re.compile(r" (?<=[^,:{\[\s] )[^\s,:}\]]").search
 _COURTESY = re.compile(
@@ -86,7 +94,8 @@ def _steady(data: bytes, failed: bool) -> bytes:
 
 def reports_failure(result: str) -> bool:
     """Only Anthropic's protocol has a flag for it, and few agents set that."""
-    return bool(_FAILURE(result[:OPENING_CHARS].lower()))
+    opening = result[:OPENING_CHARS].lower()
+    return any(map(opening.__contains__, _FAILURE_PHRASES)) or any(search(opening) for search in _FAILURE_PATTERNS)
 
 
 def has_words(arguments: str) -> bool:
