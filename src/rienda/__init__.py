@@ -4,7 +4,13 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
+    from rienda.sdk.http import async_http_client as async_http_client
+    from rienda.sdk.http import http_client as http_client
     from rienda.sdk.runs import Run as Run
+    from rienda.sdk.sandbox import Sandbox as Sandbox
+    from rienda.sdk.tool import tool as tool
+    from rienda.tools.failures import NotReady as NotReady
+    from rienda.tools.outcome import Outcome as Outcome
 
     run = Run
 
@@ -12,6 +18,12 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "run": "sdk.runs:Run",
     "Run": "sdk.runs:Run",
+    "tool": "sdk.tool:tool",
+    "Outcome": "tools.outcome:Outcome",
+    "NotReady": "tools.failures:NotReady",
+    "http_client": "sdk.http:http_client",
+    "async_http_client": "sdk.http:async_http_client",
+    "Sandbox": "sdk.sandbox:Sandbox",
     "search": "sdk.knowledge:search",
     "async_search": "sdk.knowledge:async_search",
     "prompt": "sdk.prompts:prompt",

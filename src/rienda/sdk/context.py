@@ -30,7 +30,7 @@ def outer_caller() -> Caller:
     return Caller(run_id=os.environ.get("RIENDA_RUN", ""))
 
 
-def _in_run(run: "Run | None", function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def in_run(run: "Run | None", function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     token = active.set(run)
     try:
         return function(*args, **kwargs)
@@ -50,7 +50,7 @@ def follow_threads() -> None:
     def submit_in_run(pool: ThreadPoolExecutor, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if type(pool).__name__ == "InterpreterPoolExecutor":  # it pickles its work
             return submit(pool, fn, *args, **kwargs)
-        return submit(pool, _in_run, current_run(), fn, *args, **kwargs)
+        return submit(pool, in_run, current_run(), fn, *args, **kwargs)
 
     setattr(threading.Thread, "start", start_in_run)  # noqa: B010
     setattr(ThreadPoolExecutor, "submit", submit_in_run)  # noqa: B010

@@ -66,6 +66,7 @@ class Run:
         self.parent: Run | None = None
         self.is_open = False
         self.spent_elsewhere: dict[str, Nano] = {}  # at each gateway that keeps a ledger of its own
+        self.shares_ledger_with: set[str] = set()
         self._config, self._key = config, key
         self._identity = {"user": user, "department": department, "clearance": clearance}
         self._token: Token[Run | None] | None = None
@@ -82,9 +83,13 @@ class Run:
 
     def __exit__(self, *error: object) -> None:
         self._deactivate()
+        if (tab := self.runtime.desk.tab) and tab.is_behind:
+            self.runtime.wait(tab.drain())
 
     async def __aexit__(self, *error: object) -> None:
         self._deactivate()
+        if (tab := self.runtime.desk.tab) and tab.is_behind:
+            await self.runtime.async_wait(tab.drain())
 
     def _open(self) -> None:
         if self._token:
@@ -135,6 +140,9 @@ class Run:
             self._runtime = runtime_of(self.source)
         return self._runtime
 
+    def lineage(self) -> list["Run"]:
+        return [self, *(self.parent.lineage() if self.parent else ())]
+
     def caller(self) -> Caller:
         return msgspec.structs.replace(self._caller, headers={})
 
@@ -160,4 +168,5 @@ class Run:
 
     async def _receipts(self) -> list[Receipt]:
         services = self._runtime.services
+        await self._runtime.desk.catch_up()
         return await services.receipts.of(await services.runs.tree(await self.account()))

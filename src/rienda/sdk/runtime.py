@@ -20,6 +20,7 @@ from rienda.policy import Policy
 from rienda.sdk import context, settings
 from rienda.services import Services
 from rienda.tools.clock import REAL
+from rienda.tools.desk import Desk
 
 T = TypeVar("T")
 Work = Callable[[Services, Caller], Awaitable[T]]
@@ -43,9 +44,10 @@ class Runtime:
     """Open services. They close when nothing refers to this any more, or when the process exits."""
 
     def __init__(self, policy: Policy) -> None:
-        self.loop, self.clock, self.process = _loop(), clock, os.getpid()
+        self.loop, self.process = _loop(), os.getpid()
         stack = AsyncExitStack()
-        self.services = self.wait(stack.enter_async_context(open_engine(policy, clock.now)))
+        self.desk = self.wait(_open_desk(stack, policy))
+        self.services = self.desk.services
         self.close = weakref.finalize(self, _close, stack, self.loop, self.process)
         self.close.atexit = False
         _open.add(self)
@@ -63,6 +65,12 @@ class Runtime:
 
     async def async_wait(self, work: Coroutine[Any, Any, T]) -> T:
         return await asyncio.wrap_future(self.submit(work))
+
+
+async def _open_desk(stack: AsyncExitStack, policy: Policy) -> Desk:
+    desk = (await stack.enter_async_context(open_engine(policy, clock.now))).shared(Desk)
+    desk.clock = clock
+    return desk
 
 
 def _close(stack: AsyncExitStack, loop: asyncio.AbstractEventLoop, process: int) -> Future[None] | None:

@@ -56,15 +56,14 @@ def with_config(config: str | os.PathLike[str], outer: Source, nested: bool) -> 
     """The source and limits of a run that names a file. A nested run keeps its parent's ledger."""
     policy = _read(file := _file(config))
     if not _is_contract(policy) or not (outer.file or nested):
-        if not nested:
-            return Source(file), Limits()
-        source = Source(file, str(policy_of(outer).data_path), outer.contracts)
+        source = Source(file, str(policy_of(outer).data_path), outer.contracts) if nested else Source(file)
     elif policy.tools and file not in outer.contracts:
         source = outer._replace(contracts=(*outer.contracts, file))
     else:
         source = outer
-    pairs = zip(structs.astuple(policy.task_budget.limits()), structs.astuple(TaskBudget().limits()), strict=True)
-    return source, Limits(*(None if stated == default else stated for stated, default in pairs))
+    assert policy.source
+    left_out = [name for name in TaskBudget.__struct_fields__ if not policy.source.states(("task_budget", name))]
+    return source, structs.replace(policy.task_budget, **dict.fromkeys(left_out)).limits()
 
 
 def _is_contract(policy: Policy) -> bool:

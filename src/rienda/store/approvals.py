@@ -45,8 +45,8 @@ class Approvals:
     def _read(self, body: bytes) -> Approval:
         return _unpack(self._sealer.open(body))
 
-    def _call(self, key: str, user: str, tool: str) -> str:
-        return self._secret.hash(_pack((key, user, tool)))
+    def _call(self, key: str, tool: str) -> str:
+        return self._secret.hash(_pack((key, tool)))
 
     async def pending(self) -> list[Approval]:
         sql = "select body from approvals where state = 'pending' and expires > ? order by rowid"
@@ -83,7 +83,7 @@ class Approvals:
             if connection.execute("select count(*) from approvals where state = 'pending'").fetchone()[0] >= MAX_OPEN:
                 raise Refusal(429, "too_many_approvals", f"{MAX_OPEN:,} calls are waiting for approval already.")
             for each in approvals:
-                call, body = self._call(each.key, each.user, each.tool), self._sealer.seal(_pack(each))
+                call, body = self._call(each.key, each.tool), self._sealer.seal(_pack(each))
                 row = each.id, request, each.expires, waiter, call, body
                 connection.execute("insert into approvals values (?, ?, 'pending', ?, ?, ?, ?)", row)
             if held:
@@ -134,14 +134,12 @@ class Approvals:
 
         return await self._database.write(work)
 
-    async def redeem(self, key: str, user: str, tool: str, covers: Callable[[Approval], bool]) -> bool:
+    async def redeem(self, key: str, tool: str, covers: Callable[[Approval], bool]) -> bool:
         """Uses up an approval that was given when the model proposed this call."""
 
         def work(connection: Connection) -> bool:
             sql = "select id, body from approvals where call = ? and state = 'delivered' and expires > ?"
-            for approval_id, body in connection.execute(
-                sql, (self._call(key, user, tool), self._now() - GRACE_S)
-            ).fetchall():
+            for approval_id, body in connection.execute(sql, (self._call(key, tool), self._now() - GRACE_S)).fetchall():
                 if covers(self._read(body)):
                     connection.execute("delete from approvals where id = ?", (approval_id,))
                     return True

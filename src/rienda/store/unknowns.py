@@ -157,10 +157,14 @@ class Unknowns:
         )
         return [record for record in found if not record.happened]
 
-    async def resolve(self, unknown_id: str, happened: bool) -> Unknown:
+    async def resolve(self, unknown_id: str, happened: bool, by: str = "") -> Unknown:
+        """`by` is the name of the admin's key, if a key was used."""
+
         def work(connection: Connection) -> Unknown:
             if (record := self._find(connection, "id", unknown_id)) is None:
                 raise Refusal(404, "unknown_not_found", f"No unknown outcome has the id {unknown_id[:100]}.")
+            if by and by == record.key:
+                raise Refusal(403, "own_call", f"Key {by} made this call, so it can't resolve it.")
             record.happened = happened
             self._update(connection, record if happened else msgspec.structs.replace(record, receipts=[]))
             return record

@@ -5,7 +5,7 @@ create table approvals (
     state text not null,
     expires real not null,
     waiter text not null,
-    call text not null,  -- the key, the end user and the tool, hashed
+    call text not null,  -- the key and the tool, hashed
     body blob not null
 );
 create index approvals_by_request on approvals (request);

@@ -1,0 +1,153 @@
+"""An MCP server whose tools are those of the `mcp_servers`, each under its contract. It keeps no sessions."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.exceptions import MCPError
+
+from rienda import __version__
+from rienda.core.call import Caller
+from rienda.core.errors import Stop
+from rienda.core.memo import Memo
+from rienda.core.run import RunRef
+from rienda.gateway.exchange import Exchange
+from rienda.guards.loops.sequence import ToolSequence
+from rienda.policy.tools import Tool
+from rienda.services import Services
+from rienda.tools.arguments import KEY, as_json
+from rienda.tools.call import ToolCall
+from rienda.tools.contract import UNDECLARED, contract_of
+from rienda.tools.desk import Desk
+from rienda.tools.execution import Execution
+from rienda.tools.mcp_servers import McpServers, Result, Upstream
+from rienda.tools.outcome import Outcome
+from rienda.tools.tasks import TaskHost
+
+MAX_BODY_BYTES = 16 * 2**20
+WATCHED_RUNS = 20_000
+
+Context = ServerRequestContext[Any, Any]
+
+
+class _Declined(ValueError):
+    """The tool's own error result, which reaches the agent as it is."""
+
+    def __init__(self, result: types.CallToolResult) -> None:
+        super().__init__(_words(result))
+        self.result = result
+
+
+class _Watched(msgspec.Struct):
+    sequence: ToolSequence
+    resumes: int
+    stop: Stop | None = None  # for the run's next call to record
+
+
+class Front:
+    def __init__(self, services: Services) -> None:
+        self._services, self._desk, self._servers = services, services.shared(Desk), services.shared(McpServers)
+        self._watched: Memo[str, _Watched] = Memo(WATCHED_RUNS)
+        server: Server[Any] = Server("rienda", version=__version__, on_list_tools=self._list, on_call_tool=self._call)
+        self._manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=MAX_BODY_BYTES)
+        self._started = asyncio.Event()
+        services.spawn(self._serve())
+
+    async def _serve(self) -> None:
+        async with self._manager.run():
+            self._started.set()
+            await asyncio.Future()
+
+    async def handle(self, exchange: Exchange, caller: Caller) -> None:
+        await self._started.wait()
+        await self._manager.handle_request({**exchange.scope, "rienda.caller": caller}, exchange.receive, exchange.send)
+
+    async def _list(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
+        tools = [_shown(name, tool) for name, (_, tool) in (await self._servers.listing()).items()]
+        return types.ListToolsResult(tools=tools)
+
+    async def _call(self, context: Context, params: types.CallToolRequestParams) -> Result:
+        assert context.request
+        caller: Caller = context.request.scope["rienda.caller"]
+        if not (found := await self._servers.find(params.name)):
+            raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name[:200]}.")
+        call = self._contracted(caller, params, *found)
+        if not call.ref.named:
+            await self._desk.find_proposer(call.ref, call.name, call.arguments, {})
+        if watched := await self._watching(call.ref):
+            call.stop, watched.stop = watched.stop, None
+        execution = Execution(self._desk, call, TaskHost())
+        outcome = await execution.outcome()
+        if isinstance(outcome.value, types.InputRequiredResult):  # the client will repeat the call, which is no loop
+            return outcome.value
+        result = _result(outcome)
+        if watched and not call.stop and not execution.was_proposed:  # the gateway judges what it saw proposed
+            now = self._services.now()
+            verdict = watched.sequence.add(call.name, call.arguments.decode(), _words(result), result.is_error, now)
+            if not call.ref.observe:
+                watched.stop = verdict.stop
+                result.content += [types.TextContent(text=verdict.warning)] if verdict.warning else []
+        return result
+
+    def _contracted(
+        self, caller: Caller, params: types.CallToolRequestParams, server: Upstream, tool: types.Tool
+    ) -> ToolCall:
+        arguments, takes_key = params.arguments or {}, KEY in tool.input_schema.get("properties", ())
+
+        async def run(key: str) -> Result:
+            result = await server.call(tool.name, {KEY: key} | arguments if takes_key else arguments, params)
+            if isinstance(result, types.CallToolResult) and result.is_error:
+                raise _Declined(result)
+            return result
+
+        only_reads = server.settings.trust_annotations and tool.annotations and tool.annotations.read_only_hint
+        own = Tool(side_effects=False) if only_reads else UNDECLARED
+        return ToolCall(
+            params.name,
+            as_json(arguments),
+            self._services.run_ref(caller),
+            contract_of(self._services.policy.tools.get(params.name, UNDECLARED), own),
+            run,
+            takes_key,
+            may_return=True,
+            traceparent=caller.headers.get("traceparent") or str((params.meta or {}).get("traceparent", "")),
+        )
+
+    async def _watching(self, ref: RunRef) -> _Watched | None:
+        if not ref.named:
+            return None
+        resumes = run.resumes if (run := await self._services.ledger.run(ref.key)) else 0
+        watched = self._watched.get(ref.key) or self._watched.put(
+            ref.key, _Watched(ToolSequence(self._services.policy), resumes)
+        )
+        if watched.resumes != resumes:
+            watched.sequence.forgive()
+            watched.resumes, watched.stop = resumes, None
+        return watched
+
+
+def _shown(name: str, tool: types.Tool) -> types.Tool:
+    """Without the idempotency key, which is Rienda's to fill in."""
+    schema = dict(tool.input_schema)
+    if KEY in schema.get("properties", ()):
+        schema["properties"] = {each: kind for each, kind in schema["properties"].items() if each != KEY}
+        schema["required"] = [each for each in schema.get("required", ()) if each != KEY]
+    return tool.model_copy(update={"name": name, "input_schema": schema})
+
+
+def _words(result: types.CallToolResult) -> str:
+    return "\n".join(each.text if each.type == "text" else each.model_dump_json() for each in result.content)
+
+
+def _result(outcome: Outcome[Any]) -> types.CallToolResult:
+    """An `ok` that has no result is flagged as an error, since a client would check it against the output schema."""
+    own = outcome.error.result if isinstance(outcome.error, _Declined) and outcome.status == "error" else outcome.value
+    result: types.CallToolResult = own or types.CallToolResult(
+        content=[types.TextContent(text=outcome.text)], is_error=True
+    )
+    meta = (result.meta or {}) | {"rienda/status": outcome.status, "rienda/tool_call_id": outcome.tool_call_id}
+    return result.model_copy(update={"meta": meta, "content": list(result.content)})

@@ -1,0 +1,1 @@
+"""Agent frameworks' tools under Rienda's contracts. Each module needs its own framework."""

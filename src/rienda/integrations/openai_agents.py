@@ -1,0 +1,48 @@
+"""OpenAI Agents: `Agent(name="…", tools=contracted([search, refund]))`."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from agents import AgentsException, FunctionTool, ModelBehaviorError, Tool
+from agents.tool import set_function_tool_failure_error_function
+from agents.tool_context import ToolContext
+
+from rienda.policy.tools import Tool as Terms
+from rienda.sdk.tool import guarded, is_guarded, terms
+
+
+def contracted(tools: Iterable[Tool], **settings: Any) -> list[Tool]:
+    """Keywords, as of `rienda.tool`, apply to every function tool that has no decorator of its own."""
+    own = terms(**settings)
+    return [
+        _contracted(tool, own)
+        if isinstance(tool, FunctionTool) and not is_guarded(getattr(tool, "__wrapped__", None))
+        else tool
+        for tool in tools
+    ]
+
+
+def _contracted(tool: FunctionTool, own: Terms) -> FunctionTool:
+    raising = set_function_tool_failure_error_function(copy.copy(tool), None)  # by default it hides what went wrong
+
+    async def invoke(context: ToolContext[Any], text: str) -> Any:
+        async def run(key: str) -> Any:
+            try:
+                return await raising.on_invoke_tool(context, text)
+            except ModelBehaviorError as error:
+                raise ValueError(error.message) from None
+
+        try:
+            arguments = msgspec.json.decode(text or "{}", type=dict[str, Any])
+        except msgspec.DecodeError:
+            arguments = {"*": text}
+        outcome = await guarded(
+            False, tool.name, own, arguments, run, id=context.tool_call_id, passes=(AgentsException,)
+        )
+        return outcome.text if outcome.note else outcome.value
+
+    wrapped = copy.copy(tool)
+    wrapped.on_invoke_tool = invoke
+    return wrapped

@@ -1,0 +1,226 @@
+"""One tool call's dealings with the stores: its holds, its receipts, and its claim on a side effect."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+
+from rienda.core import limits
+from rienda.core.errors import Reason, Refusal, Stop, Stopped
+from rienda.core.hashing import new_id
+from rienda.core.ledger import Claim, Grant, Settlement
+from rienda.core.receipt import Receipt, Status
+from rienda.store.tab import Slip
+from rienda.store.unknowns import StillRunning, Unknown
+from rienda.tools.call import Running, ToolCall
+from rienda.tools.desk import Desk
+from rienda.tools.failures import classify
+from rienda.tools.outcome import Outcome, as_text
+from rienda.tools.standing import standing
+
+KEPT_ARGUMENT_BYTES = 2048
+TWIN_POLL_S = 0.01
+
+log = logging.getLogger("rienda")
+
+
+class CallBooks:
+    """The async methods run on the engine's loop, and the others in the caller's thread."""
+
+    def __init__(self, desk: Desk, call: ToolCall) -> None:
+        self._desk, self._call, self._services = desk, call, desk.services
+        self._input_hash = desk.input_hash(call.name, call.arguments)
+        self._own_id = new_id("call")  # unique, which a model's id need not be
+        self.id = call.id or self._own_id
+        self.attempts = 0
+        self.receipt = self._new_receipt()
+        self.slip: Slip | None = None
+        self._held = False
+        self.is_closed = False
+        self._late: list[tuple[Receipt, Running]] = []
+        self.record: Unknown | None = None
+        self.doubtful: list[tuple[str, str]] = []  # (run, receipt) of each attempt that may have acted
+        if call.contract.side_effects:
+            ref, receipt = call.ref, self.receipt
+            self.record = Unknown(
+                f"unkn{self._own_id[4:]}",
+                desk.effect(call),
+                ref.id,
+                ref.owner,
+                ref.user,
+                call.name,
+                call.arguments[:KEPT_ARGUMENT_BYTES].decode(errors="ignore"),
+                receipt.at,
+                f"idem{self._own_id[4:]}",
+                [(ref.id, receipt.id)],  # if the process dies, this attempt is in doubt
+            )
+
+    @property
+    def was_proposed(self) -> bool:
+        return self.id != self._own_id
+
+    def _new_receipt(self) -> Receipt:
+        call, ref = self._call, self._call.ref
+        return Receipt(
+            f"rcpt{self._own_id[4:]}" if not self.attempts else new_id("rcpt"),
+            self._services.now(),
+            ref.id,
+            "tool",
+            "unknown",
+            self._own_id,
+            self.attempts + 1,
+            ref.owner,
+            ref.department,
+            ref.user,
+            tool=call.name,
+            tool_call_id=self.id,
+            input_hash=self._input_hash,
+        )
+
+    def _claim(self) -> Claim:
+        return Claim(self._call.ref, self.receipt, self._call.contract.cost, counted=not self.attempts, uses_tools=True)
+
+    def _content(self, result: object) -> dict[str, object] | None:
+        if not self._services.cashier.listeners:
+            return None
+        call = self._call
+        return {"arguments": call.arguments.decode(), "result": as_text(result), "traceparent": call.traceparent}
+
+    def open_on_tab(self) -> Grant | None:
+        """Counts the call, takes its effect and grants its first attempt, all at once, if nothing stands in the way."""
+        desk, record = self._desk, self.record
+        if not desk.tab or (record and desk.unknowns.running.setdefault(record.effect, record) is not record):
+            return None
+        effect, sealed = (record.effect, desk.unknowns.seal(record)) if record else ("", None)
+        self.slip = desk.tab.open(self._claim(), effect, sealed)
+        if self.slip:
+            self.id = self.slip.grant.tool_call_id or self.id
+            return self.slip.grant
+        if record:
+            del desk.unknowns.running[record.effect]
+        self.receipt.tool_call_id = self.id
+        return None
+
+    def succeed_on_tab(self, value: object) -> None:
+        assert self.slip and self._desk.tab
+        self._stamp("ok")
+        self._desk.tab.close(self.slip, False, self._content(value))
+        self.slip, self.attempts, self.is_closed = None, 1, True
+        if self.record:
+            del self._desk.unknowns.running[self.record.effect]
+
+    def _stamp(self, status: Status) -> None:
+        receipt = self.receipt
+        receipt.status, receipt.duration_ms = status, round((self._services.now() - receipt.at) * 1000, 1)
+
+    async def take_effect(self) -> Unknown | None:
+        """Gives what an earlier call left unknown. It waits for a twin in flight, which may yet end as unknown."""
+        assert self.record
+        give_up = self._services.now() + self._call.contract.timeout_s
+        while True:
+            with suppress(StillRunning):
+                return await self._desk.unknowns.begin(self.record)
+            if stop := (await standing(self._services, self._call.ref)).stop:
+                raise Stopped(stop)
+            if self._services.now() >= give_up:
+                raise StillRunning
+            await asyncio.sleep(TWIN_POLL_S)
+
+    async def hold(self) -> Grant:
+        self.receipt.at, self._held = self._services.now(), True
+        try:
+            grant = await self._services.cashier.hold(self._claim())
+        except Refusal:
+            self._held = False
+            raise
+        self.id = grant.tool_call_id or self.id
+        return grant
+
+    async def deadline(self) -> float | None:
+        """For a status check, which is no attempt, and so holds nothing."""
+        chain, stop = await standing(self._services, self._call.ref)
+        if stop:
+            raise Stopped(stop)
+        return None if self._call.ref.observe else limits.deadline(chain, False)
+
+    async def settle(self, status: Status, result: object) -> None:
+        self._stamp(status)
+        receipt, slip, content = self.receipt, self.slip, self._content(result)
+        receipt.cost = self._call.contract.cost
+        self.attempts += 1
+        self.slip, self._held, self.receipt = None, False, self._new_receipt()
+        try:
+            if slip and self._desk.tab:
+                self._desk.tab.close(slip, bool(self.record), content)
+            await self._desk.catch_up()
+            if not slip:
+                await self._services.cashier.settle(Settlement(self._call.ref, receipt, content=content))
+        except Refusal as refusal:  # the tool has run, and its caller must hear of it; the stores will try again
+            log.error("A tool's receipt is not written yet: %s", refusal)
+
+    async def not_run(self, outcome: Outcome[object], code: str, stop: Stop | None = None) -> None:
+        """The receipt of a call that was answered without an attempt."""
+        ref, receipt = self._call.ref, self.receipt
+        self._stamp(outcome.status)
+        receipt.error, receipt.details["ran"] = code, False
+        if stop and stop.reason is Reason.DENIED:  # the agent is told, and may go on without that call
+            stop = None
+        if (deadline := limits.deadline((await standing(self._services, ref)).chain, False)) is not None:
+            receipt.deadline_remaining_ms = max(round((deadline - self._services.now()) * 1000), 0)
+        settlement = Settlement(ref, receipt, held=False, stop=stop, content=self._content(outcome.text))
+        await self._desk.catch_up()
+        await self._services.cashier.settle(settlement)
+        outcome.tool_call_id = self.id = receipt.tool_call_id or self.id
+
+    async def confirm(self, attempts: list[tuple[str, str]], happened: bool) -> None:
+        """What the status check has said about these attempts."""
+        for run_id, receipt_id in attempts:
+            await self._services.receipts.amend(run_id, receipt_id, partial(_checked, happened))
+
+    async def close(self, succeeded: bool) -> None:
+        """Also after an interruption, at any point."""
+        if self._held or self.slip:  # no attempt was begun
+            self.receipt.error = "cancelled"
+            await self.settle("error", "")
+        if self.record:
+            self.record.receipts = self.doubtful
+            try:
+                await self._desk.unknowns.end(self.record, succeeded)
+            except Refusal as refusal:
+                log.error("A side effect stays blocked, since its end could not be written: %s", refusal)
+        self.is_closed = True
+        while self._late:
+            await self._learn(*self._late.pop())
+
+    def tell_late(self, receipt: Receipt, running: Running) -> None:
+        """From any thread, and perhaps after the engine has closed."""
+
+        def on_loop() -> None:
+            if self.is_closed:
+                self._services.spawn(self._learn(receipt, running))
+            else:
+                self._late.append((receipt, running))
+
+        with suppress(RuntimeError):
+            self._desk.loop.call_soon_threadsafe(on_loop)
+
+    async def _learn(self, receipt: Receipt, running: Running) -> None:
+        if self._desk.is_closed:
+            return
+        now = self._services.now()
+        failure = running.error and classify(running.error, now)
+        settles = self.record and not (failure and failure.may_have_acted)
+
+        def amend(stored: Receipt) -> None:
+            stored.details |= {"late": failure.code if failure else "ok", "late_ms": round((now - stored.at) * 1000, 1)}
+            if settles:
+                stored.status, stored.error = ("error", failure.code) if failure else ("ok", None)
+
+        if self.record and settles:
+            self._desk.late_values.put(self.record.effect, (running.value,))
+            await self._desk.unknowns.learn(self.record.effect, receipt, happened=not failure)
+        await self._services.receipts.amend(receipt.run_id, receipt.id, amend)
+
+
+def _checked(happened: bool, receipt: Receipt) -> None:
+    receipt.details["status_check"] = "happened" if happened else "did_not"

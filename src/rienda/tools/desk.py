@@ -1,0 +1,56 @@
+"""What every tool call under one policy shares."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from rienda.core.memo import Memo
+from rienda.core.run import RunRef
+from rienda.services import Services
+from rienda.store.ledger import SqliteLedger
+from rienda.store.tab import Tab
+from rienda.store.unknowns import Unknowns
+from rienda.tools.call import ToolCall
+from rienda.tools.clock import REAL
+
+LATE_VALUES = 256
+RUNS_SEARCHED = 128
+
+_whole_floats = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n).decode
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Desk:
+    def __init__(self, services: Services) -> None:
+        self.services, self.loop, self.clock = services, asyncio.get_running_loop(), REAL
+        self.unknowns = services.shared(Unknowns)
+        self.tab = services.shared(Tab) if isinstance(services.ledger, SqliteLedger) else None
+        self.late_values: Memo[str, Any] = Memo(LATE_VALUES)  # by effect; content, so it is never stored
+        self.is_closed = False
+        services.closing.callback(setattr, self, "is_closed", True)
+
+    async def catch_up(self) -> None:
+        """Returns once every call that has ended has its receipt."""
+        if self.tab:
+            await self.tab.drain()
+
+    def input_hash(self, name: str, arguments: bytes) -> str:
+        """The same as `Secret.hash_call` gives for the model's proposal."""
+        return self.services.secret.hash(b"%b\0%b" % (name.encode(), arguments))
+
+    def effect(self, call: ToolCall) -> str:
+        """A model that asks again may write 10.0 for 10."""
+        arguments = msgspec.json.encode(_whole_floats(call.arguments)) if b".0" in call.arguments else call.arguments
+        return self.services.secret.hash(_pack((call.ref.owner, call.ref.user, call.name, arguments)))
+
+    async def find_proposer(self, ref: RunRef, name: str, arguments: bytes, defaults: dict[str, Any]) -> None:
+        """A call that names no run belongs to the recent run whose model has just proposed it, if there is one."""
+        whole = msgspec.json.decode(arguments)
+        stated = {key: value for key, value in whole.items() if key not in defaults or defaults[key] != value}
+        hashes = self.input_hash(name, arguments), self.input_hash(name, msgspec.json.encode(stated))
+        for _, run in await self.services.runs.latest(RUNS_SEARCHED):
+            waits = any(each.input_hash in hashes and not each.claimed for each in run.proposals)
+            if waits and (run.owner, run.user) == (ref.owner, ref.user) and not run.stop:
+                ref.id, ref.named = run.id, run.named
+                return

@@ -1,0 +1,210 @@
+import asyncio
+import inspect
+import json
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import rienda
+from rienda.core.errors import SetupError
+from tests import support
+from tests.support import eventually
+from tests.tools.support import statuses, unknowns
+
+
+@rienda.tool
+def note(text):
+    return text
+
+
+@rienda.tool
+async def async_note(text):
+    await asyncio.sleep(0)
+    return text
+
+
+def python(code):
+    return subprocess.Popen([sys.executable, "-c", f"import rienda, time\n{code}"], stdout=subprocess.PIPE, text=True)
+
+
+def cli(*args):
+    done = support.rienda(*args, "--json")
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_importing_rienda_imports_nothing_else_and_every_name_resolves():
+    loaded = python("import sys; print([m for m in sys.modules if m.startswith(('rienda.', 'asyncio', 'msgspec'))])")
+    assert loaded.communicate()[0] == "[]\n"
+    assert {"run", "tool", "NotReady", "http_client", "async_http_client"} <= set(rienda.__all__)
+    assert all(callable(getattr(rienda, name)) for name in rienda.__all__)
+
+
+def test_threads_and_pools_share_the_budget():
+    with ThreadPoolExecutor(8) as pool:
+        for _ in range(2):  # the second run gets threads that the first one started
+            with rienda.run(max_tool_calls=20) as run:
+                (thread := threading.Thread(target=note, args=("first",))).start()
+                thread.join()
+                outcomes = list(pool.map(note, range(60)))
+            assert (sum(each.ok for each in outcomes), len(run.receipts)) == (19, 61)
+        assert pool.submit(note, "outside").result().ok
+
+
+def test_tasks_keep_to_their_own_runs():
+    async def agent(limit):
+        async with rienda.run(max_tool_calls=limit):
+            return sum(each.ok for each in await asyncio.gather(*[async_note(n) for n in range(10)]))
+
+    async def main():
+        return await asyncio.gather(agent(3), agent(7))
+
+    assert asyncio.run(main()) == [3, 7]
+
+
+def test_processes_share_a_named_run_exactly():
+    code = """
+with rienda.run("shared", max_tool_calls=500):
+    print(sum(rienda.tool(name="t")(lambda n: n)(n).ok for n in range(300)))"""
+    assert sum(int(each.communicate()[0]) for each in [python(code), python(code)]) == 500
+    assert len(cli("receipts", "--run", "shared")) == 600
+
+
+def test_a_nested_run_draws_on_its_parent(clock):
+    with rienda.run(max_tool_calls=3, deadline_ms=10_000) as parent:
+        with rienda.run(max_tool_calls=1) as first:
+            note(1), note(2)
+        with rienda.run(max_tool_calls=50, deadline_ms=99_000) as second:
+            note(3), note(4), note(5)
+    assert statuses(first) == ["ok", "budget_exhausted"]
+    assert statuses(second) == ["ok", "ok", "budget_exhausted"]
+    assert (second.receipts[0].deadline_remaining_ms, len(parent.receipts)) == (9000, 5)
+
+
+@pytest.mark.parametrize("beside_settings", [True, False])
+def test_a_contract_file(tmp_path, scripted, beside_settings):
+    if not beside_settings:
+        (tmp_path / "rienda.yaml").unlink()
+    contract = {"task_budget": {"max_tool_calls": 1}, "tools": {"pay": {"timeout_ms": 2000, "side_effects": False}}}
+    (tmp_path / "contract.json").write_text(json.dumps(contract), "utf-8-sig")
+    tool = scripted((5, "late"), timeout_ms=9000, max_attempts=1)
+    with rienda.run(config="contract.json"):
+        assert [tool().status, tool().status] == ["timeout", "budget_exhausted"]
+
+
+def test_a_contract_keeps_the_limits_and_approvals_of_the_settings(tmp_path, configure):
+    configure(task_budget={"max_tool_calls": 1}, tools={"note": {"approval": True}}, approvals={"timeout_ms": 1})
+    (tmp_path / "contract.json").write_text('{"tools": {"note": {"approval": false}}}')
+    other = rienda.tool(name="other")(lambda: 1)
+    with rienda.run(config="contract.json"):
+        assert [note(1).status, other().status, other().status] == ["denied", "ok", "budget_exhausted"]
+
+
+def test_bad_settings_are_named():
+    with pytest.raises(ValueError, match="deadline_ms"):
+        rienda.run(deadline_ms=-1)
+    with pytest.raises(TypeError, match="Did you mean `timeout_ms`"):
+        rienda.tool(timeout=3)
+    with pytest.raises(SetupError, match=r"absent\.json"), rienda.run(config="absent.json"):
+        pass
+
+
+def test_odd_calls_and_arguments():
+    class Shop:
+        @rienda.tool
+        def buy(self, item: str, *extras, idempotency_key: str, **options):
+            return item, extras, options
+
+    cycle = []
+    cycle.append(cycle)
+    for value in (object(), {1: 2, (3,): 4}, cycle, b"\xff", "\ud800", {2, "a"}, float("nan"), 10**30):
+        assert Shop().buy("hat", value, size=value).value == ("hat", (value,), {"size": value})
+    assert "idempotency_key" not in inspect.signature(Shop.buy).parameters
+    assert note().status == "error"
+
+
+def test_an_operators_stop_refuses_the_next_call():
+    with rienda.run() as run:
+        assert note(1).ok
+        cli("stop", run.id)
+        assert note(2).status == "denied"
+
+
+def test_like_writes_take_turns_so_a_doubt_stops_the_second():
+    started, release, ran = threading.Event(), threading.Event(), []
+
+    @rienda.tool
+    def pay():
+        ran.append(started.set())
+        release.wait()
+        raise ConnectionResetError
+
+    with ThreadPoolExecutor(4) as pool:
+        calls = [pool.submit(pay) for _ in range(4)]
+        started.wait()
+        release.set()
+    assert ([call.result().status for call in calls], len(ran)) == (["unknown"] * 4, 1)
+
+
+@pytest.mark.parametrize("cost", [0, 0.01])
+def test_a_cancelled_write_is_unknown_until_its_result_comes(cost):
+    async def main():
+        started, release = asyncio.Event(), asyncio.Event()
+
+        @rienda.tool(cost=cost)
+        async def pay():
+            started.set()
+            await release.wait()
+
+        async with rienda.run() as run:
+            call = asyncio.create_task(pay())
+            await started.wait()
+            call.cancel()
+            await asyncio.wait([call])
+            assert call.cancelled() and (await pay()).status == "unknown"
+            release.set()
+            await asyncio.to_thread(eventually, lambda: statuses(run)[0] == "ok")
+
+    asyncio.run(main())
+
+
+def test_a_tool_that_never_returns_keeps_no_process_alive():
+    child = python("print(rienda.tool(name='hang', timeout_ms=50)(lambda: time.sleep(9999))().status)")
+    assert (child.communicate(timeout=120)[0], child.returncode) == ("unknown\n", 0)
+
+
+@pytest.mark.parametrize("cost", [0, 0.01])
+def test_a_write_whose_process_is_killed_is_unknown(cost):
+    child = python(f"""
+with rienda.run("doomed"):
+    rienda.tool(name="note", cost={cost})(lambda text: (print(flush=True), time.sleep(9999)))("pay")""")
+    child.stdout.readline()
+    assert unknowns() == []
+    child.send_signal(signal.SIGKILL)
+    child.communicate()
+    assert [(row["status"], row["error"]) for row in cli("receipts", "--run", "doomed")] == [
+        ("unknown", "process_died")
+    ]
+    assert note("pay").status == "unknown"
+    (row,) = cli("unknowns", "list")
+    assert support.rienda("unknowns", "resolve", row["id"], "--did-not", env={"RIENDA_RUN": "x"}).returncode == 1
+    cli("unknowns", "resolve", row["id"], "--did-not")
+    assert note("pay").ok
+
+
+def test_a_forked_child_stays_in_the_run():
+    child = python("""
+import os
+tool = rienda.tool(name="t")(lambda: 1)
+with rienda.run(max_tool_calls=2):
+    tool()
+    if not (pid := os.fork()):
+        print(tool().status, flush=True)
+        os._exit(0)
+    os.waitpid(pid, 0)
+    print(tool().status)""")
+    assert child.communicate(timeout=120)[0].split() == ["ok", "budget_exhausted"]

@@ -1,0 +1,3 @@
+from tests.tools.support import clock, configure, scripted
+
+__all__ = ["clock", "configure", "scripted"]
