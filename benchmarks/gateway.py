@@ -28,6 +28,7 @@ def profiles(provider: str) -> dict[str, dict]:
         "no-names": {"pii": {"entities": {"PERSON": False}}},
         "defaults": {},
         "tracing": {"telemetry": {"otlp_endpoint": f"{provider}/v1/traces"}},
+        "content": {"record": "content", "telemetry": {"otlp_endpoint": f"{provider}/v1/traces"}},
     }
 
 

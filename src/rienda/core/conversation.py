@@ -10,7 +10,8 @@ from rienda.core.memo import Memo
 
 Role = Literal["system", "user", "assistant", "tool"]
 
-REMEMBERED_MESSAGES = 40_000
+REMEMBERED_MESSAGES = 60_000
+BLOCK = 16  # messages that are recalled with one hash
 
 
 class ToolCall(Struct, frozen=True):
@@ -95,16 +96,28 @@ class History:
     __slots__ = ("_items", "_parse", "_parsed", "nodes")
 
     def __init__(
-        self, items: Sequence[Raw], parse: Callable[[Raw], Message], seed: int, known: Memo[int, Node]
+        self, items: Sequence[Raw], parse: Callable[[Raw], Message], seed: int, known: Memo[int, list[Node]]
     ) -> None:
         self._items, self._parse = items, parse
         self._parsed: dict[int, Message] = {}
         self.nodes: list[Node] = []
-        key, node, nodes, recall = seed, START, self.nodes, known.get
+        key = seed
+        for start in range(0, len(items), BLOCK):
+            block = items[start : start + BLOCK]
+            if len(block) < BLOCK:
+                self._extend(block, key, known)
+            elif recalled := known.get(after := xxh3(b"".join(block), key)):
+                self.nodes += recalled
+                key = after
+            else:
+                self._extend(block, key, known)
+                known.put(key := after, self.nodes[start:], BLOCK)
+
+    def _extend(self, items: Sequence[Raw], key: int, known: Memo[int, list[Node]]) -> None:
+        nodes = self.nodes
         for item in items:
             key = xxh3(item, key)
-            node = recall(key) or known.put(key, _follow(node, self.message(len(nodes))))
-            nodes.append(node)
+            nodes += known.get(key) or known.put(key, [_follow(self.tip, self.message(len(nodes)))])
 
     @property
     def tip(self) -> Node:

@@ -30,7 +30,7 @@ class Engine:
         self._proceed = reduce(_around, reversed(guards), send)
         self._run_ref, self._secret = run_ref, secret
         self._seed = int.from_bytes(secret.derive("history")[:8])
-        self._known: Memo[int, Node] = Memo(REMEMBERED_MESSAGES)
+        self._known: Memo[int, list[Node]] = Memo(REMEMBERED_MESSAGES)
 
     def history(self, request: Request, owner: str) -> History:
         seed = xxh3(f"{request.wire.name}\0{owner}".encode(), self._seed)

@@ -1,19 +1,18 @@
 """Ids, and hashes that reveal nothing to whoever lacks the installation's secret."""
 
+import os
 from hashlib import blake2s
-from random import SystemRandom
 from time import time_ns
 
 import msgspec
 from xxhash import xxh3_128_digest
 
-_random = SystemRandom()
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
 def new_id(kind: str) -> str:
     """Ids sort by time, which keeps inserts at the end of an index."""
-    return f"{kind}_{time_ns() // 1_000_000:011x}{_random.getrandbits(44):011x}"
+    return f"{kind}_{time_ns() // 1_000_000:011x}{os.urandom(6).hex()[:11]}"
 
 
 def canonical(arguments: str) -> bytes:
