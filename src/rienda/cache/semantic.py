@@ -1,0 +1,105 @@
+"""Finds a stored question that means the same as a new one."""
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from xxhash import xxh3_128_hexdigest
+
+from rienda import embedding
+from rienda.cache.evidence import NEIGHBOURS, Case, make_case, reading_of
+from rienda.cache.query import Query
+from rienda.cache.tutor import Homework, Tutor
+from rienda.cache.verifier import conflict
+from rienda.core.call import Caller, ModelCall
+from rienda.services import Services
+from rienda.store.cache import Asked, CacheStore, Entry
+from rienda.store.vectors import Floats
+
+MAX_QUESTION_CHARS = 1000
+LESSON_FORMAT = 1  # raise it when a case's figures change
+
+
+class Search(Struct):
+    question: str
+    vector: Floats
+    scope: str
+    audience: str
+    neighbours: list[Asked] = []
+    case: Case | None = None
+    entry: Entry | None = None  # the one that may be served
+    audit: bool = False  # but ask the provider all the same
+
+    @property
+    def packed(self) -> bytes:
+        return self.vector.astype(np.float32).tobytes()
+
+
+class Semantic:
+    def __init__(self, services: Services, store: CacheStore) -> None:
+        embedding.prepare(services.policy)
+        self._store, self._now, self._settings = store, services.now, services.policy.cache
+        self._embedder = services.shared(embedding.embedder)
+        self._loading = services.spawn(self._embedder.load())
+        self.vectors = embedding.collection(services, "cache")
+        self._space = f"{LESSON_FORMAT} {embedding.collection_name(services, 'cache')}".encode()
+        self._tutor = Tutor(services, store, self._embedder)
+        self._audits_due = 0.0
+
+    async def search(self, call: ModelCall, query: Query) -> Search | None:
+        """None if the request can only be matched exactly."""
+        item = call.request.items[-1]
+        message = call.request.wire.message(item)
+        if not self._loading.done():
+            await self._embedder.load()
+        if message.role != "user" or not (split := self._split(message.text.strip())):
+            return None
+        question, rest = split
+        extras = {name: value for name, value in msgspec.json.decode(item).items() if name != "content"}
+        scope = xxh3_128_hexdigest(query.scope + msgspec.json.encode([rest, message.opaque, extras], order="sorted"))
+        (vector,) = await self._embedder.embed([question], call.caller)
+        search = Search(question, vector, scope, xxh3_128_hexdigest(query.audience + self._space))
+
+        since = self._now() - query.max_age
+        ids = [match.id for match in await self.vectors.search(vector, NEIGHBOURS, scope) if match.id != query.id]
+        found = await self._store.asked(ids, since)
+        # An entry may have been stored again since, under another embedder.
+        search.neighbours = [found[each] for each in ids if each in found and len(found[each].vector) == vector.nbytes]
+        if search.neighbours and (chosen := self._choose(search)) and query.may_read:
+            search.entry = await self._store.get(chosen.id, since)
+            search.audit = bool(search.entry) and query.may_store and self._is_audited()
+        return search
+
+    def _split(self, text: str) -> tuple[str, str] | None:
+        """The question, and the rest, which must match exactly. The embedder would miss a change past its window."""
+        first_line, _, rest = text.partition("\n")
+        for question, tail in (text, ""), (first_line, rest):
+            if 0 < len(question) <= MAX_QUESTION_CHARS and not self._embedder.is_cut(question):
+                return question, tail
+        return None
+
+    def _choose(self, search: Search) -> Asked | None:
+        """The neighbour whose answer may be served."""
+        near = search.neighbours
+        packed = b"".join([search.packed, *(each.vector for each in near)])
+        vectors = np.frombuffer(packed, np.float32).reshape(len(near) + 1, -1)
+        texts = [search.question, *(each.question for each in near)]
+        if (threshold := self._settings.threshold) is not None:
+            for place, cosine in enumerate((vectors[1:] @ vectors[0]).tolist()):
+                if cosine >= threshold and not conflict(reading_of(texts[0]), reading_of(texts[1 + place])):
+                    search.case = Case(place, cosine, False, [])
+                    return near[place]
+            return None
+        case = search.case = make_case(texts, vectors, [each.family for each in near])
+        serves = case and self._tutor.rule(search.audience).serves(case.figures, case.sure)
+        return near[case.neighbour] if case and serves else None
+
+    def _is_audited(self) -> bool:
+        self._audits_due += self._settings.audit_share
+        audited = self._audits_due >= 1
+        self._audits_due -= audited
+        return audited
+
+    async def add(self, search: Search, entry: Entry, caller: Caller) -> None:
+        await self.vectors.add([entry.id], search.vector[None], search.scope)
+        if search.audit or self._settings.threshold is None:
+            self._tutor.assign(Homework(search.audience, entry, caller, search.neighbours, search.case, search.audit))

@@ -1,0 +1,121 @@
+"""Decides by rule whether two questions can't share an answer, or surely do."""
+
+from itertools import combinations, pairwise
+
+from rienda.cache.lexicon import NEGATING_PREFIXES, VERBATIM
+from rienda.cache.reading import Reading, neighbours
+
+DIRECTIONS = ("from", "to")
+LEAST_DISGUISE = 3  # words; in a shorter question, the embedding shows plainly that one has changed
+
+
+def conflict(a: Reading, b: Reading) -> str | None:
+    """What sets two questions apart, however alike they look. None if nothing is known to."""
+    only_a, only_b = set(a.stems) - set(b.stems), set(b.stems) - set(a.stems)
+    if a.placeholders != b.placeholders:
+        return "placeholder"
+    if a.numbers != b.numbers:
+        return "number"
+    if a.units != b.units:
+        return "unit"
+    if a.dates != b.dates:
+        return "date"
+    if a.symbols != b.symbols or (a.symbols and _variables(a) != _variables(b)):
+        return "symbol"
+    if a.names & only_a or b.names & only_b or (a.quoted != b.quoted and a.quoted and b.quoted):
+        return "name"
+    if bool(a.negated) != bool(b.negated) or _undone(only_a, only_b) or _undone(only_b, only_a):
+        return "negation"
+    if opposed(a, b):
+        return "opposite"
+    if a.languages and b.languages and a.languages.isdisjoint(b.languages):
+        return "language"
+    if a.words != b.words and not VERBATIM.isdisjoint(a.words + a.stems + b.words + b.stems):
+        return "wording"
+    if _turned(a, b) or _swapped(a, b):
+        return "direction"
+    return None
+
+
+def surely_same(a: Reading, b: Reading) -> bool:
+    """Whether two questions without a conflict differ only in politeness, small words, inflection and one move."""
+    if a.negated != b.negated or not a.content:
+        return False
+    differing = set(a.words) ^ set(b.words)
+    if any(f"{word}e" in differing for word in differing):  # "plan" and "plane" have one stem
+        return False
+    return "".join(a.content) == "".join(b.content) or _moved(a, b)  # Korean is spaced as the writer pleases
+
+
+def opposed(a: Reading, b: Reading) -> bool:
+    return not {scale for scale, _ in a.ends - b.ends}.isdisjoint([scale for scale, _ in b.ends - a.ends])
+
+
+def _variables(reading: Reading) -> list[str]:
+    """The single letters that stand beside a symbol."""
+    pairs = pairwise(reading.words)
+    return [x + y for x, y in pairs if len(x) == len(y) == 1 and (x in reading.symbols or y in reading.symbols)]
+
+
+def _undone(these: set[str], those: set[str]) -> bool:
+    """ "Lock" and "unlock"."""
+    return any(prefix + stem in those for stem in these if len(stem) > 1 for prefix in NEGATING_PREFIXES)
+
+
+def _turned(a: Reading, b: Reading) -> bool:
+    """Whether a word has changed its role: "to Paris" and "from Paris", or "A to B" and "B to A"."""
+    shared = set(a.content) & set(b.content)
+    lost, gained = a.roles - b.roles, b.roles - a.roles
+    for old_role, old in lost:
+        for new_role, new in gained:
+            if old == new and old_role in DIRECTIONS and new_role in DIRECTIONS:
+                return True
+            moved = old_role == new_role and old_role not in ("and", "topic") and {old, new} <= shared
+            if moved and _order_matters(a, b, old, new):
+                return True
+    return False
+
+
+def _order_matters(a: Reading, b: Reading, x: str, y: str) -> bool:
+    return frozenset((x, y)) not in a.joined | b.joined
+
+
+def _flipped(a: Reading, b: Reading) -> list[tuple[str, str]]:
+    """The pairs of words that `a` has in one order and `b` in the other."""
+    once = [stem for stem in a.content if a.content.count(stem) == b.content.count(stem) == 1]
+    place = {stem: index for index, stem in enumerate(b.content)}
+    return [(x, y) for x, y in combinations(once, 2) if place[x] > place[y] and _order_matters(a, b, x, y)]
+
+
+def _swapped(a: Reading, b: Reading) -> bool:
+    """Whether two words have taken each other's places: "dog bites man" and "man bites dog"."""
+    marked = {stem for _, stem in a.roles & b.roles}  # a particle keeps a Korean word's role wherever it stands
+    for x, y in _flipped(a, b):
+        between = a.stems[a.stems.index(x) + 1 : a.stems.index(y)]
+        if between and between == b.stems[b.stems.index(y) + 1 : b.stems.index(x)] and not {x, y} & marked:
+            return True
+    return False
+
+
+def _moved(a: Reading, b: Reading) -> bool:
+    """Whether one phrase has gone to or from an end of the question, or two that "and" joins have changed places."""
+    if len(a.content) != len(b.content):
+        return False
+    changed = [index for index, (x, y) in enumerate(zip(a.content, b.content, strict=True)) if x != y]
+    start, end = changed[0], changed[-1] + 1
+    before, after = a.content[start:end], b.content[start:end]
+    for cut in range(1, len(before)):
+        if before[cut:] + before[:cut] == after:
+            # "Milk chocolate" is not "chocolate milk".
+            turned = (before[cut - 1], before[cut]) in neighbours(a) and (before[-1], before[0]) in neighbours(b)
+            marked = not {stem for _, stem in a.roles & b.roles}.isdisjoint((before[cut - 1], before[-1]))
+            return (start == 0 or end == len(a.content) or marked) and (marked or not turned)
+    return False
+
+
+def replaced_word(a: Reading, b: Reading) -> str | None:
+    """The word that `a` has in place of one of `b`'s, if that is all the difference."""
+    if len(a.content) != len(b.content) or len(a.content) < LEAST_DISGUISE:
+        return None
+    changed = [x for x, y in zip(a.content, b.content, strict=True) if x != y]
+    return changed[0] if len(changed) == 1 else None
