@@ -4,8 +4,13 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # `typing` takes longer to import than all of this
 if TYPE_CHECKING:
+    from rienda.core.errors import Refusal as Refusal
+    from rienda.core.errors import SetupError as SetupError
     from rienda.sdk.http import async_http_client as async_http_client
     from rienda.sdk.http import http_client as http_client
+    from rienda.sdk.knowledge import async_search as async_search
+    from rienda.sdk.knowledge import search as search
+    from rienda.sdk.prompts import prompt as prompt
     from rienda.sdk.runs import Run as Run
     from rienda.sdk.sandbox import Sandbox as Sandbox
     from rienda.sdk.tool import tool as tool
@@ -24,6 +29,8 @@ _EXPORTS = {
     "http_client": "sdk.http:http_client",
     "async_http_client": "sdk.http:async_http_client",
     "Sandbox": "sdk.sandbox:Sandbox",
+    "Refusal": "core.errors:Refusal",
+    "SetupError": "core.errors:SetupError",
     "search": "sdk.knowledge:search",
     "async_search": "sdk.knowledge:async_search",
     "prompt": "sdk.prompts:prompt",

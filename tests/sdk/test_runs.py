@@ -104,6 +104,26 @@ def test_a_contract_keeps_the_limits_and_approvals_of_the_settings(tmp_path, con
         assert [note(1).status, other().status, other().status] == ["denied", "ok", "budget_exhausted"]
 
 
+def test_a_run_never_has_more_rights_than_its_key_or_its_parent():
+    def rights(**identity):
+        with rienda.run(**identity) as run:
+            return run.caller().user, run.caller().department, run.caller().clearance
+
+    plain, delegate = (
+        cli("keys", "create", name, "--department", "sales", "--clearance", 2, *flags)[0]["key"]
+        for name, *flags in (["plain"], ["bot", "--delegate"])
+    )
+    assert rights(key=plain) == ("", "sales", 2)
+    assert rights(key=delegate, user="ana", clearance=9) == ("ana", "sales", 2)
+    assert rights(key=delegate, user="ana") == ("ana", "sales", 0)
+    with pytest.raises(ValueError, match="--delegate"):
+        rights(key=plain, user="ana")
+    with rienda.run(user="ana", department="hr", clearance=1):
+        assert rights() == rights(clearance=5) == ("ana", "hr", 1)
+        with pytest.raises(rienda.Refusal):
+            rights(department="legal")
+
+
 def test_bad_settings_are_named():
     with pytest.raises(ValueError, match="deadline_ms"):
         rienda.run(deadline_ms=-1)

@@ -125,14 +125,14 @@ def test_a_waiting_stream_gets_keep_alives(gateway):
 @streamed_or_not
 def test_a_retry_joins_the_approval_even_after_a_restart(configure, provider, pool, stream):
     def script(received):
-        return Reply(tools=[("refund", {"to": received.last_text.split()[-1]})])
+        return Reply(tools=[("refund", {"to": received.last_text.split()[-1]})], chunk_chars=100)
 
     def send(gateway, seconds):
         return http.post(f"{gateway.url}/v1/chat/completions", json=request, timeout=seconds)
 
     provider.script = script
     request = REQUEST | {"stream": stream, "messages": [{"role": "user", "content": f"Refund {REFUND['to']}"}]}
-    config = configure(provider, tools=GATED, pii={"entities": {"PERSON": False}})
+    config = configure(provider, tools=GATED, pii={"enabled": True})
     with GatewayProcess(config) as first:
         lost = pool.submit(send, first, 60)
         (approval,) = eventually(pending)

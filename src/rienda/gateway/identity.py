@@ -92,7 +92,6 @@ def _take_key(headers: dict[str, str]) -> str:
 
 
 def _act_for_user(caller: Caller, key: Key | None, headers: dict[str, str]) -> None:
-    """The end user gets what the headers state and no more, and never more than the key has."""
     if not key or not key.delegate:
         raise Refusal(
             403, "not_a_delegate", "Only a key made with --delegate may name an end user, department or clearance."
@@ -102,7 +101,12 @@ def _act_for_user(caller: Caller, key: Key | None, headers: dict[str, str]) -> N
         raise bad_request(f"x-rienda-user and x-rienda-department are at most {MAX_USER_LENGTH} characters.")
     if clearance and not re.fullmatch(r"[0-9]{1,9}", clearance):
         raise bad_request("x-rienda-clearance must be a whole number, from 0.")
+    act_for(caller, key, user, department, int(clearance or 0))
+
+
+def act_for(caller: Caller, key: Key | Caller, user: str, department: str, clearance: int) -> None:
+    """The end user gets what is stated and no more, and never more than the key has."""
     if department and key.department and department.casefold() != key.department.casefold():
         raise Refusal(403, "beyond_key", f"This key acts only for the department {key.department}.")
     caller.user, caller.department, caller.admin = user, key.department or department, False
-    caller.clearance = None if key.clearance is None else min(int(clearance or 0), key.clearance)
+    caller.clearance = None if key.clearance is None else min(clearance, key.clearance)

@@ -10,9 +10,9 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.exceptions import MCPError
 
-from rienda import __version__
+from rienda import __version__, knowledge
 from rienda.core.call import Caller
-from rienda.core.errors import Stop
+from rienda.core.errors import Refusal, Stop
 from rienda.core.memo import Memo
 from rienda.core.run import RunRef
 from rienda.gateway.exchange import Exchange
@@ -30,6 +30,7 @@ from rienda.tools.tasks import TaskHost
 
 MAX_BODY_BYTES = 16 * 2**20
 WATCHED_RUNS = 20_000
+SEARCH = knowledge.TOOL["name"]
 
 Context = ServerRequestContext[Any, Any]
 
@@ -40,6 +41,11 @@ class _Declined(ValueError):
     def __init__(self, result: types.CallToolResult) -> None:
         super().__init__(_words(result))
         self.result = result
+
+
+class _Search(msgspec.Struct):
+    query: str
+    limit: int | None = None
 
 
 class _Watched(msgspec.Struct):
@@ -68,11 +74,15 @@ class Front:
 
     async def _list(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         tools = [_shown(name, tool) for name, (_, tool) in (await self._servers.listing()).items()]
+        if await knowledge.has_documents(self._services):
+            tools = [types.Tool.model_validate(knowledge.TOOL), *(each for each in tools if each.name != SEARCH)]
         return types.ListToolsResult(tools=tools)
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> Result:
         assert context.request
         caller: Caller = context.request.scope["rienda.caller"]
+        if params.name == SEARCH and await knowledge.has_documents(self._services):
+            return await self._search(caller, params.arguments or {})
         if not (found := await self._servers.find(params.name)):
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name[:200]}.")
         call = self._contracted(caller, params, *found)
@@ -92,6 +102,14 @@ class Front:
                 watched.stop = verdict.stop
                 result.content += [types.TextContent(text=verdict.warning)] if verdict.warning else []
         return result
+
+    async def _search(self, caller: Caller, arguments: dict[str, Any]) -> types.CallToolResult:
+        try:
+            asked = msgspec.convert(arguments, _Search)
+            text = knowledge.as_tool_result(await knowledge.search(self._services, caller, asked.query, asked.limit))
+        except (msgspec.ValidationError, Refusal) as error:
+            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
+        return types.CallToolResult(content=[types.TextContent(text=text)])
 
     def _contracted(
         self, caller: Caller, params: types.CallToolRequestParams, server: Upstream, tool: types.Tool

@@ -14,7 +14,7 @@ from rienda.core.hashing import new_id
 from rienda.core.money import Nano, dollars, nano
 from rienda.core.receipt import Receipt
 from rienda.core.run import Limits, RunRef
-from rienda.gateway.identity import run_id
+from rienda.gateway.identity import act_for, run_id
 from rienda.policy.budgets import TaskBudget
 from rienda.sdk import context, settings
 from rienda.sdk.runtime import Runtime, runtime_of
@@ -60,6 +60,10 @@ class Run:
             msgspec.convert(given, TaskBudget, strict=False)
         except msgspec.ValidationError as error:
             raise ValueError(f"rienda.run was given a bad limit: {error}".replace("$.", "")) from None
+        if clearance is not None and (not isinstance(clearance, int) or clearance < 0):
+            raise ValueError("`clearance` must be a whole number, from 0.")
+        if not isinstance(user or "", str) or not isinstance(department or "", str):
+            raise TypeError("`user` and `department` must be text.")
         cost = None if max_estimated_cost is None else nano(max_estimated_cost)
         self.id = new_id("run") if id is None else run_id(id)
         self.limits = Limits(cost, deadline_ms, max_tool_calls, max_steps)
@@ -68,7 +72,7 @@ class Run:
         self.spent_elsewhere: dict[str, Nano] = {}  # at each gateway that keeps a ledger of its own
         self.shares_ledger_with: set[str] = set()
         self._config, self._key = config, key
-        self._identity = {"user": user, "department": department, "clearance": clearance}
+        self._identity, self._may_delegate = (user, department, clearance), True
         self._token: Token[Run | None] | None = None
 
     def __enter__(self) -> Self:
@@ -114,13 +118,28 @@ class Run:
                 raise SetupError("The `key` given to rienda.run is unknown or revoked.")
             if above and key.name != outer.key:
                 raise ValueError("A nested run draws on its parent, so it can't have another key.")
-            caller.key, caller.department, caller.clearance = key.name, key.department, key.clearance
-            caller.daily_cost = key.daily_cost
-        stated = {name: value for name, value in self._identity.items() if value is not None}
-        self._caller = msgspec.structs.replace(caller, **stated)
+            if not above:
+                caller.key, caller.department, caller.clearance = key.name, key.department, key.clearance
+                caller.daily_cost, self._may_delegate = key.daily_cost, key.delegate
+        self._may_delegate &= not self.parent or self.parent._may_delegate
+        if self._identity != (None, None, None):
+            self._act_for_user(caller)
+        self._caller = caller
         self.ref = services.run_ref(self._caller)
         own = None if self.limits == Limits() else self.limits
         await services.ledger.open(msgspec.structs.replace(self.ref, limits=own))
+
+    def _act_for_user(self, caller: Caller) -> None:
+        """Code with no key is trusted to say who it serves. A key, or a parent that has said so, is a ceiling."""
+        user, department, clearance = self._identity
+        if not self._may_delegate:
+            raise ValueError("Only a key made with --delegate may name an end user, department or clearance.")
+        if not (caller.key or caller.user or caller.department or caller.clearance is not None):
+            caller.user, caller.department, caller.clearance = user or "", department or "", clearance
+        else:
+            inherited = caller.clearance if self.parent and user in (None, caller.user) else 0
+            level = inherited or 0 if clearance is None else clearance
+            act_for(caller, caller, user or caller.user, department or "", level)
 
     def _activate(self) -> None:
         context.follow_threads()

@@ -30,6 +30,7 @@ GROUP_S = 0.01
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(Receipt).decode
 
+_TABLES = ("tool_calls", "unknowns", "approvals")
 _PLACE = "(effect, process, id) = (?, ?, ?)"
 _BEGIN_EFFECT = """
     insert into tool_calls select ?1, ?2, ?3, ?4, ?5 where not (
@@ -174,3 +175,8 @@ async def recover(services: "Services") -> None:
     for (process,) in services.database.read("select distinct process from tool_calls where pending is not null"):
         if services.shared(Process).has_died(process):
             await services.database.write(work)
+
+
+def is_unused(services: "Services") -> bool:
+    """Whether no tool call is in flight, unknown, or waiting for approval."""
+    return not any(services.database.read(f"select 1 from {table} limit 1") for table in _TABLES)

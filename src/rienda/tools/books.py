@@ -173,8 +173,8 @@ class CallBooks:
         outcome.tool_call_id = self.id = receipt.tool_call_id or self.id
 
     async def confirm(self, attempts: list[tuple[str, str]], happened: bool) -> None:
-        """What the status check has said about these attempts."""
-        for run_id, receipt_id in attempts:
+        """What the status check has said, on the receipt of the last attempt in doubt."""
+        for run_id, receipt_id in attempts[-1:]:
             await self._services.receipts.amend(run_id, receipt_id, partial(_checked, happened))
 
     async def close(self, succeeded: bool) -> None:
@@ -217,10 +217,11 @@ class CallBooks:
                 stored.status, stored.error = ("error", failure.code) if failure else ("ok", None)
 
         if self.record and settles:
-            self._desk.late_values.put(self.record.effect, (running.value,))
+            self._desk.late_values.put(self.record.idempotency_key, (running.value,))
             await self._desk.unknowns.learn(self.record.effect, receipt, happened=not failure)
         await self._services.receipts.amend(receipt.run_id, receipt.id, amend)
 
 
 def _checked(happened: bool, receipt: Receipt) -> None:
     receipt.details["status_check"] = "happened" if happened else "did_not"
+    receipt.status = "ok" if happened else receipt.status

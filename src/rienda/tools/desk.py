@@ -26,7 +26,7 @@ class Desk:
         self.services, self.loop, self.clock = services, asyncio.get_running_loop(), REAL
         self.unknowns = services.shared(Unknowns)
         self.tab = services.shared(Tab) if isinstance(services.ledger, SqliteLedger) else None
-        self.late_values: Memo[str, Any] = Memo(LATE_VALUES)  # by effect; content, so it is never stored
+        self.late_values: Memo[str, Any] = Memo(LATE_VALUES)  # by idempotency key; content, so it is never stored
         self.is_closed = False
         services.closing.callback(setattr, self, "is_closed", True)
 

@@ -109,7 +109,7 @@ class Execution:
         name = self._call.name
         if earlier and earlier.happened:
             await self._host.ask(self._desk.unknowns.told(earlier.effect))
-            (value,) = self._desk.late_values.get(earlier.effect) or (None,)
+            (value,) = self._desk.late_values.get(earlier.idempotency_key) or (None,)
             note = f"An earlier call to {name} with these arguments did take effect, so it was not run again."
             return await self._not_run(self._ended("ok", note if value is None else "", value), "already_happened")
         if earlier and not self._safe_to_repeat:

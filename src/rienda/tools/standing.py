@@ -35,7 +35,7 @@ async def standing(services: Services, ref: RunRef) -> Standing:
 async def obstacle(services: Services, ref: RunRef, tools: Sequence[str]) -> Stop | None:
     """What would keep every one of these tools from running now. A proposed call is counted already."""
     chain, stop = await standing(services, ref)
-    proposed = any(each.tool in tools and not each.claimed for run in chain for each in run.proposals)
+    proposed = any(each.awaits(tool) for run in chain for each in run.proposals for tool in tools)
     if stop or ref.observe or not tools:
         return stop
     for purse in limits.purses(chain, Day(ref.owner, 0), None, False):
