@@ -1,0 +1,109 @@
+"""The patterns of identifiers, each with the check that a match must pass."""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from stdnum import iban
+from stdnum.es import dni, nie
+
+from rienda.privacy import cues, numbers
+from rienda.privacy.view import Span
+
+Check = Callable[[str, int, int], list[Span]]
+
+
+class Rule(NamedTuple):
+    pattern: str  # RE2. The check is given the place of its group named `value`, or else of the whole match
+    check: Check
+
+
+def always(kind: str, text: str, start: int, end: int) -> list[Span]:
+    return [Span(start, end, kind)]
+
+
+_IS_FILE = re.compile(r".*@\dx\.\w+|git@.*|.*\.(?:png|jpe?g|gif|svg|webp|js|ts|json|txt|service)").fullmatch
+
+
+def _email(text: str, start: int, end: int) -> list[Span]:
+    is_code = _IS_FILE(text, start, end) or (text.startswith("(", end) and len(text[start:end].split("@")[0]) < 3)
+    return [] if is_code else [Span(start, end, "EMAIL_ADDRESS")]
+
+
+_IN_VERSION = re.compile(r"(?<=[\w.][.-])|(?<=[=~<>]=)|(?<=[a-z]/)(?=\d+\.0\.)").match
+_VERSION_GOES_ON = re.compile(r"\.\d|[-+~][A-Za-z]|-\d+(?![\d.])").match
+
+
+def _ip_address(text: str, start: int, end: int) -> list[Span]:
+    try:
+        address = ipaddress.ip_address(text[start:end])
+    except ValueError:
+        return []
+    if not address.is_global or address.is_multicast:
+        return []
+    if address.version == 4:
+        is_range = text[max(start - 2, 0) : start].rstrip("-").isdigit() and text[start - 1] == "-"
+        near = text[max(start - 16, 0) : start]
+        if (_IN_VERSION(text, start) and not is_range) or _VERSION_GOES_ON(text, end):
+            return []
+        if cues.cue_before(near, len(near)) == cues.VERSION:
+            return []
+    return [Span(start, end, "IP_ADDRESS")]
+
+
+def _iban(text: str, start: int, end: int) -> list[Span]:
+    while end - start >= 15:  # the pattern may have run on into the next word
+        if iban.is_valid(text[start:end], check_country=False):
+            return [Span(start, end, "IBAN_CODE")]
+        end = text.rfind(" ", start, end)
+    return []
+
+
+def _spanish_id(text: str, start: int, end: int) -> list[Span]:
+    value, cue = text[start:end].replace(".", ""), cues.cue_before(text, start)
+    kind, checker = ("ES_NIF", dni) if value[0].isdigit() else ("ES_NIE", nie)
+    if cue == cues.DNI and (value[-2] != " " or value[-1].isupper()):
+        return [Span(start, end, kind)]
+    is_word_or_hex = value[-1].islower() and (value[-2] == " " or value[-1] <= "f")
+    return [Span(start, end, kind)] if cue != cues.OTHER and not is_word_or_hex and checker.is_valid(value) else []
+
+
+def _random_key(text: str, start: int, end: int) -> list[Span]:
+    """A variable's name, or a word with a key's prefix, has no digit and is in one case."""
+    body = text[start + 4 : end]
+    is_random = re.search("[0-9]", body) or (body not in (body.lower(), body.upper()) and "_" not in body[8:])
+    return [Span(start, end, "API_KEY")] if is_random else []
+
+
+def _labelled_key(text: str, start: int, end: int) -> list[Span]:
+    is_random = len(re.findall("[0-9]+", text[start:end])) > 1 and not text.startswith("(", end)
+    return [Span(start, end, "API_KEY")] if is_random else []
+
+
+_LETTER = r"A-Za-z0-9À-ÖØ-öø-ž"
+_MAILBOX = rf"[{_LETTER}_](?:[{_LETTER}_.%+-]|'[A-Za-z])*|[가-힣]{{2,8}}\d*"
+_EMAIL = rf"(?:{_MAILBOX})@(?:[{_LETTER}가-힣-]+\.)+[A-Za-z]{{2,24}}"
+_KEYS = (
+    r"(?:sk|rk|xai|glpat|pypi|pplx|xapp|xox[abeprs])-[\w-]{16,}",
+    r"(?:[sr]k_(?:live|test)|whsec|gh[opsur]|github_pat|hf|npm|gsk|shpat|dop_v1)_[A-Za-z0-9]\w{15,}",
+    r"AIza[\w-]{35}|ya29\.[\w-]{30,}|SG\.[\w-]{16,}\.[\w-]{16,}",
+    r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
+)
+_KEY_LABEL = r"(?:api|access|secret|auth|private|client|refresh|bot)[_ -]?(?:key|token|secret)|\bsecret|_token"
+
+RULES = [
+    Rule(_EMAIL, _email),
+    Rule(numbers.PATTERN, numbers.find),
+    Rule(r"\b\d{4}[ -](?:[\d*]{4}[ -]\*{4}|\*{4}[ -]\d{4})[ -]\d{4}\b", partial(always, "CREDIT_CARD")),
+    Rule(r"\b\d{1,3}(?:\.\d{1,3}){3}\b", _ip_address),
+    Rule(r"(?i)\b(?:[\da-f]{1,4}(?::[\da-f]{1,4}){7}|[23][\da-f]{3}(?:::?[\da-f]{1,4}){2,6})\b", _ip_address),
+    Rule(r"\b(?:[A-Z]{2}\d\d(?:[ -]?[A-Z\d]){11,30}|[a-z]{2}\d\d(?: ?[a-zA-Z\d]{4}){2,7}(?: ?\w{1,3})?)\b", _iban),
+    Rule(r"\b(?:\d{8}|\d\d\.\d{3}\.\d{3}|[XYZxyz][ -]?\d{7})[ -]?[A-Za-z]\b", _spanish_id),
+    Rule(r"(?i)\bEMP-\d{6}\d*", partial(always, "EMPLOYEE_ID")),
+    Rule(rf"\b(?:{'|'.join(_KEYS)})", _random_key),
+    Rule(r"\b(?:AKIA|ASIA)[A-Z\d]{16}\b", partial(always, "API_KEY")),
+    Rule(r"PRIVATE KEY-----\s+(?P<value>[A-Za-z\d+/=\s]{40,}[A-Za-z\d+/=])", partial(always, "API_KEY")),
+    Rule(rf"""(?i:(?:{_KEY_LABEL})["']?(?: ?[:=] ?| is )["']?|\bBearer )(?P<value>[\w+/-]{{20,}}=*)""", _labelled_key),
+]

@@ -1,0 +1,172 @@
+"""Replaces the personal data in the texts of one request, and remembers what stands for what."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from hashlib import blake2s
+
+from rienda.core.errors import Refusal
+from rienda.core.placeholder import HASH_CHARS, PLACEHOLDER
+from rienda.policy.pii import Entity
+from rienda.privacy.detector import Detector
+from rienda.privacy.recall import Recall, fold
+from rienda.privacy.values import JSON_STRING, Quoting, Value, Values, escaped, is_json, unescaped
+from rienda.privacy.view import Span, View
+
+DEFAULT_KEPT = 4
+
+_scalars = re.compile(rf"{JSON_STRING}|-?\d[\d.eE+-]*").finditer
+_is_key = re.compile(r'"\s*:').match
+_escapes = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.").finditer
+
+
+class Masker:
+    def __init__(self, detector: Detector, key: bytes, values: Values, blocking: bool = True) -> None:
+        self._detector, self._key, self._blocking = detector, key, blocking
+        self.values = values
+        self.new: Values = {}
+        self._recall = Recall()
+        self._spellings: dict[str, tuple[Value, ...]] = {}  # by their folded text
+        self.learn(values.values())
+
+    def learn(self, values: Iterable[Value]) -> None:
+        types, spellings = self._recall.types, self._spellings
+        for value in values:
+            types.setdefault(value.folded, value.type)
+            spellings[value.folded] = (*spellings.get(value.folded, ()), value)
+
+    def spans(self, text: str) -> list[Span]:
+        """What is to be masked: in order, and apart."""
+        view = View(text)
+        seen = view.text
+        found = self._unexempt(seen, self._detector.find(seen))
+        for start, end, kind in found:
+            self._recall.types.setdefault(fold(seen[start:end]), kind)
+        if self._recall.types:
+            spelled = {seen[start:end] for start, end, _ in found}
+            again = [
+                span for span in self._recall.find(seen) if self._is_same(seen[span.start : span.end], span, spelled)
+            ]
+            found += self._unexempt(seen, again)
+        return [view.original(span) for span in self._merged(found)]
+
+    def _is_same(self, text: str, span: Span, spelled: set[str]) -> bool:
+        """A name of one word may be an ordinary word in another case: Mark, and mark."""
+        if span.type != "PERSON" or " " in text or not text.islower() or text in spelled:
+            return True
+        return any(value.bare.islower() for value in self._spellings.get(fold(text), ()))
+
+    def _unexempt(self, text: str, spans: list[Span]) -> list[Span]:
+        if not spans:
+            return []
+        free = [each.span() for each in PLACEHOLDER.finditer(text)] if re.search("_[0-9a-f]{12}", text) else []
+        free = sorted([*free, *self._detector.allowed(text)])
+
+        def is_exempt(span: Span) -> bool:
+            place = bisect_right(free, (span.start, len(text))) - 1
+            if place >= 0 and free[place][1] >= span.end:
+                return True
+            is_word = span.type == "PERSON" and text[span.start : span.end].isalpha() and text[span.start] < "가"
+            return is_word and text[span.start - 1 : span.start] == '"' and bool(_is_key(text, span.end))
+
+        return [span for span in spans if not is_exempt(span)]
+
+    def _merged(self, spans: list[Span]) -> list[Span]:
+        entities = self._detector.entities
+
+        def rank(span: Span) -> tuple[bool, int, bool, bool]:
+            entity = entities[span.type]
+            return entity.operator == "block", span.end - span.start, bool(entity.pattern), span.type != "PERSON"
+
+        merged: list[Span] = []
+        for span in sorted(spans):
+            if merged and span.start < (last := merged[-1]).end:
+                merged[-1] = Span(last.start, max(last.end, span.end), max(last, span, key=rank).type)
+            else:
+                merged.append(span)
+        return merged
+
+    def text(self, text: str) -> str:
+        return self.replace(text, self.spans(text))
+
+    def replace(self, text: str, spans: list[Span]) -> str:
+        pieces: list[str] = []
+        done, quoting, followed = 0, Quoting(), 0
+        for start, end, kind in spans:
+            literal, is_quoted = text[start:end], False
+            folded = fold(View(literal).text)
+            known = self._spellings.get(folded, ())
+            if escaped(literal) != literal or any(value.bare != value.quoted for value in known):
+                is_quoted, followed = quoting.follow(text[followed:start]), start
+            value = next((each for each in known if literal == (each.quoted if is_quoted else each.bare)), None)
+            forms = (unescaped(literal), literal) if is_quoted else (literal, escaped(literal))
+            pieces += text[done:start], (value or self._add(kind, folded, *forms)).stand_in
+            done = end
+        return "".join([*pieces, text[done:]])
+
+    def json(self, document: str) -> str:
+        spans = self.spans(document)
+        if not spans or not is_json(document):
+            return self.replace(document, spans)
+        pieces: list[str] = []
+        done = 0
+        for (start, end, kind), in_string in _within_scalars(document, spans):
+            literal = unescaped(document[start:end])
+            folded = fold(View(literal).text)
+            value = next(
+                (each for each in self._spellings.get(folded, ()) if literal in (each.bare, each.quoted)), None
+            )
+            quoted = literal if "\\" in literal else escaped(literal)  # it may be in JSON within the JSON
+            stand_in = escaped((value or self._add(kind, folded, literal, quoted)).stand_in)
+            pieces += document[done:start], stand_in if in_string else f'"{stand_in}"'
+            done = end
+        return "".join([*pieces, document[done:]])
+
+    def _add(self, kind: str, folded: str, bare: str, quoted: str) -> Value:
+        entity = self._detector.entities[kind]
+        if entity.operator == "block" and self._blocking:
+            message = f"The request holds a value of the type {kind}, which may not be sent (`pii.entities.{kind}`)."
+            raise Refusal(400, "rienda_pii_blocked", message, {"x-should-retry": "false"})
+        code = blake2s(f"{kind}\0{bare}\0{quoted}".encode(), key=self._key, digest_size=HASH_CHARS // 2).hexdigest()
+        self.values[code] = self.new[code] = value = Value(
+            kind, _stand_in(kind, entity, code, bare), folded, bare, quoted
+        )
+        self.learn([value])
+        return value
+
+
+def _stand_in(kind: str, entity: Entity, code: str, text: str) -> str:
+    if entity.operator == "placeholder":
+        return f"{kind}_{code}"
+    if entity.operator != "mask":
+        return f"[{kind}]"
+    wanted_last = (0 if entity.keep_first else DEFAULT_KEPT) if entity.keep_last is None else entity.keep_last
+    first, last = entity.keep_first, wanted_last
+    if first + last >= len(text):  # a short value must not show whole
+        first = last = 0
+    return text[:first] + "*" * (len(text) - first - last) + text[len(text) - last :]
+
+
+def _within_scalars(document: str, spans: list[Span]) -> Iterator[tuple[Span, bool]]:
+    """The parts of the spans that lie in the strings of valid JSON, and the whole of the numbers that they touch."""
+    place = 0
+    for scalar in _scalars(document):
+        in_string = scalar[0][0] == '"'
+        low, high = scalar.start() + in_string, scalar.end() - in_string
+        while place < len(spans) and spans[place].end <= low:
+            place += 1
+        inside = {}  # the positions within escapes, each with the end of its escape
+        if place < len(spans) and spans[place].start < high:
+            inside = {
+                at: each.end() for each in _escapes(document, low, high) for at in range(each.start() + 1, each.end())
+            }
+        for index in range(place, len(spans)):
+            start, end, kind = spans[index]
+            if start >= high:
+                break
+            if not in_string:
+                yield Span(low, high, kind), False
+                break
+            start, end = inside.get(start, max(start, low)), inside.get(end, min(end, high))
+            if start < end:
+                yield Span(start, end, kind), True

@@ -1,0 +1,89 @@
+"""Turns text into tokens and what is known of each, in whole-array steps. Training and tagging both read text so."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+
+# A token is a run of letters, of digits or of signs, or one Hangul syllable, since Korean glues particles to names.
+SPACE, LETTER, DIGIT, SIGN, BREAK, HANGUL = range(6)
+MAX_CHARS = 8192
+LONGEST_KOREAN_WORD = 6
+KOREAN_FACTS = 6
+STEPS = 8  # the lexicon holds whole numbers: so many to one unit
+
+_PAD = " " * LONGEST_KOREAN_WORD
+_BASE, _MIX = 0x9E3779B97F4A7C15, np.uint64(0xD6E8FEB86659FD93)
+_POWERS, _INVERSES = (
+    np.full(MAX_CHARS + 2 * len(_PAD), base, np.uint64).cumprod() for base in (_BASE, pow(_BASE, -1, 2**64))
+)
+_SALTS = np.arange(5, dtype=np.uint64)[:, None]
+_LENGTHS = np.arange(2, LONGEST_KOREAN_WORD + 1)[:, None]
+
+
+class Tokens(NamedTuple):
+    starts: Array
+    ends: Array
+    kinds: Array
+    capital: Array
+    keys: Array  # [6, tokens]: hashes of the token, of four of its parts, and of its shape
+    korean: Array | None  # [lengths, tokens]: hashes of the words that may begin at each token
+
+
+class Alphabet:
+    """By code point: its kind, whether it is a capital, and its plain form (lower case, no accent, 0 for a digit)."""
+
+    def __init__(self, tables: Mapping[str, Array]) -> None:
+        self._kinds, self._capitals, self._plain = tables["kinds"], tables["capitals"], tables["plain"]
+
+    def read(self, text: str) -> Tokens:
+        points = np.frombuffer(f"{_PAD}{text}{_PAD}".encode("utf-32-le"), np.uint32).astype(np.intp)
+        kind = self._kinds.take(points, mode="clip")
+        edges = np.flatnonzero((kind[1:] != kind[:-1]) | (kind[1:] == HANGUL)) + 1
+        real = kind[edges[:-1]] != SPACE
+        starts, ends = edges[:-1][real], edges[1:][real]
+        kinds, lengths = kind[starts], ends - starts
+
+        # With running sums, the hash of any stretch of the text is a subtraction and a product.
+        sums = np.zeros(len(points) + 1, np.uint64)
+        np.cumsum(self._plain.take(points, mode="clip") * _POWERS[: len(points)], out=sums[1:])
+
+        def hashes(first: Array, last: Array, salts: Array | np.uint64) -> Array:
+            mixed: Array = ((sums[last] - sums[first]) * _INVERSES[first] + salts) * _MIX
+            return (mixed >> np.uint64(32)).astype(np.uint32)
+
+        first = np.array([starts, starts, starts, np.maximum(ends - 2, starts), np.maximum(ends - 3, starts)])
+        last = np.array([ends, starts + 1, np.minimum(starts + 3, ends), ends, ends])
+        korean = None
+        if (hangul := kinds == HANGUL).any():  # a syllable's parts are the pairs and the triple round it
+            first[[2, 4]] -= hangul
+            last[3:] += hangul
+            korean = hashes(starts, starts + _LENGTHS, np.uint64(0))
+
+        capitals = self._capitals.take(points, mode="clip")
+        capital, inner_capital = capitals[starts], capitals[ends - 1] & (lengths > 1)
+        glued = (kind[starts - 1] != SPACE) * 2 + (kind[ends] != SPACE)
+        shape = ((np.minimum(lengths, 7) * 4 + glued) * 4 + capital * 2 + inner_capital) * 8 + kinds
+        keys = np.vstack([hashes(first, last, _SALTS), shape.astype(np.uint32)])
+        return Tokens(starts - len(_PAD), ends - len(_PAD), kinds, capital, keys, korean)
+
+
+def rows_of(keys: Array, known: Array) -> Array:
+    """Where each key is among the sorted `known` ones, counted from 1; 0 if it isn't."""
+    places = known.searchsorted(keys)
+    rows: Array = (places + 1) * (known.take(places, mode="clip") == keys)
+    return rows
+
+
+def korean_facts(facts: Array) -> Array:
+    """From [lengths, tokens, facts] about the words that begin at a token, to those that begin or end at it."""
+    count = facts.shape[1]
+    both = np.zeros((count, 2, 4, KOREAN_FACTS), facts.dtype)
+    for index, of_length in enumerate(facts):
+        slot, reach = min(index, 3), index + 1  # the longest words share a slot
+        begun, ended = both[:, 0, slot], both[reach:, 1, slot]
+        np.maximum(begun, of_length, out=begun)
+        np.maximum(ended, of_length[:-reach], out=ended)
+    return both.reshape(count, -1)

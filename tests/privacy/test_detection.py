@@ -1,0 +1,95 @@
+import json
+
+import pytest
+
+from tests.privacy.helpers import found
+
+# Made in two pieces, so that no scanner takes this file for a leak.
+OPENAI_KEY, GITHUB_KEY = "sk-" + "proj-Zx81kLmQ0pRt7VbN3cYw5HgA", "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        ("PERSON", "Hi, my name is «Maria Lopez» and I need help."),
+        ("PERSON", "my name is «john smith» and i lost my card"),
+        ("PERSON", "PLEASE SEND IT TO «JOHN SMITH» TODAY"),
+        ("PERSON", "Ask «Siobhan O'Brien» whether the report is ready."),
+        ("PERSON", "Hola, soy «José García Núñez» y vivo en Madrid."),
+        ("PERSON", "«김민수»에게 계약서를 보내 주세요."),
+        ("PERSON", "Please tell «김민수» and «Anna Kowalski» that la reunión con «Lucía Fernández» is off."),
+        ("PERSON", 'Result: {"customer": "«Jos\\u00e9 Garc\\u00eda»", "status": "paid"}'),
+        ("PERSON", '{"body": "{\\"name\\": \\"«\\\\uae40\\\\ubbfc\\\\uc218»\\"}"}'),
+        ("PERSON", '{"first_name": "«River»", "last_name": "«Stone»", "product": "Desk Lamp"}'),
+        ("PERSON", '{"full_name": "«Dwayne \\"Rocky\\" O\'Neil»"}'),
+        ("PERSON", '{"name": "«Marie Curie»", "plan": "basic"}'),
+        ("PERSON", "My name is «Michael Jordan», and no, not that one."),
+        ("PERSON", "Apellidos: «Castillo Del Río».\nLocalidad: Sevilla."),
+        ("PERSON", 'Export\r\n\r\nID;First Name;SURNAME\r\n1;«Sky»;«Page»\r\n\r\n2;«Hope»;"«Bell»"\r\n'),
+        ("PERSON", "| name | plan |\n| --- | --- |\n| «Marie Curie» | basic |\n| «Tom Baker» | pro |"),
+        ("EMAIL_ADDRESS", "Write to <«ana.ruiz+shop@example.co.uk»>."),
+        ("EMAIL_ADDRESS", "메일은«minsu@example.kr»입니다"),
+        ("EMAIL_ADDRESS", "GET /unsubscribe?to=«ana%40example.com»&x=1"),
+        ("EMAIL_ADDRESS", '{"note": "first line\\n«ana\\u0040example.com»"}'),
+        ("EMAIL_ADDRESS", "«an\u200ba@example.com»"),
+        ("PHONE_NUMBER", "Try «(415) 555-0132» or «415.555.0133 x12» or «+44 20 7946 0958»."),
+        ("PHONE_NUMBER", "Mi móvil es «612345678», o el fijo «915 86 80 00»."),
+        ("PHONE_NUMBER", "«010-1234-5678»로 연락 주세요. 또는 «０１０－９８７６－５４３２»"),
+        ("PHONE_NUMBER", '{"phoneNumber": «4155550132», "orderNumber": 4155550133}'),
+        ("PHONE_NUMBER", "sku,phone\n4155550133,«4155550132»\n"),
+        ("CREDIT_CARD", "Use «4111 1111 1111 1111» 12/29, or «378282246310005»."),
+        ("CREDIT_CARD", "카드번호 «４５１８-２２０９-１１４３-００９９»"),
+        ("IBAN_CODE", "Pay «ES91 2100 0418 4502 0005 1332» BY FRIDAY, not «de89370400440532013000»."),
+        ("IP_ADDRESS", "Seen from «93.184.216.34»:443 and «2606:4700:4700::1111»."),
+        ("US_SSN", "It is «536-22-1234». SSN: «536221235»"),
+        ("ES_NIF", "Con «12345678Z», o DNI «12.345.678-A»."),
+        ("ES_NIE", "Tengo el «X1234567L»."),
+        ("KR_RRN", "번호는 «900101-1234567»이고 («920514-2******»)입니다"),
+        ("EMPLOYEE_ID", "«EMP-123456»의 휴가"),
+        ("API_KEY", f'KEY = "«{OPENAI_KEY}»"  # or «{GITHUB_KEY}»'),
+        ("API_KEY", "client_secret: «9f8a7Bc6d5E4f3a2B1c0d9e8»"),
+    ],
+)
+def test_finds(kind, text):
+    wanted = [(kind, piece.split("»")[0]) for piece in text.split("«")[1:]]
+    assert found(text.replace("«", "").replace("»", "")) == wanted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Who was Marie Curie?",
+        "¿Quién fue Gabriel García Márquez?",
+        "이순신은 누구인가요?",
+        "Order 4111111111111111 and order #1234567890 shipped; tracking number 9400 1000 0000 0000 0000 00.",
+        "2026-01-04T11:30:18.123456Z 2026-01-04 11:30:18 1767526218 1767526218123 04.01.2026 1990-2020",
+        "Version 1.2.3.4, numpy==1.26.4.1, Chrome/120.0.0.0, v10.15.7",
+        "550e8400-e29b-41d4-a716-446655440000 12345678-1234-5678-1234-567812345678",
+        "127.0.0.1 10.0.0.12 192.168.1.1 0.0.0.0 255.255.255.0 ::1 fe80::1",
+        "from jackson.core import mark_done\nuser_id = Alice.load(john_smith)\nopen('/home/maria/notes.txt')",
+        "git@github.com:org/repo.git icon@2x.png react@18.2.0 @pytest.fixture",
+        '{"Maria": 1, "first_name": null, "last_name": "string", "email": ""}',
+        '{"name": "Wireless Keyboard", "price": 1234567.89, "item_id": "6117189161"}',
+        "name,price\nDesk Lamp,12\nOffice Chair,80\n",
+        "The sum of 12 15 18 21 is less than 1 000 000 or 1.234.567, and pi is 3.14159265.",
+        "api_key = load_key_from_the_environment(); task-management-dashboard-v2; sk-learn-is-not-a-key-at-all",
+        "Mark the ticket as done. Will it arrive by May?",
+        "안녕하세요, 주문한 상품의 배송 상태를 알려 주세요.",
+        "PERSON_0123456789ab wrote to EMAIL_ADDRESS_411111111117.",
+    ],
+)
+def test_leaves_alone(text):
+    assert found(text) == []
+
+
+def test_a_name_is_found_wherever_a_long_text_is_cut_into_windows():
+    filler = "The parcel left the depot on time and nothing else happened. " * 140
+    for cut in range(7870, 8220, 9):
+        text = f"{filler[:cut]}. Please call Maria Lopez today. {filler[:400]}"
+        assert found(text) == [("PERSON", "Maria Lopez")]
+
+
+def test_many_values_are_all_found_again():
+    people = [{"last_name": f"Qu{a}{b}{c}x"} for a in "abcdefghij" for b in "klmnopqrst" for c in "aeiou"]
+    text = json.dumps(people) + " ".join(f"file_{person['last_name']}.txt" for person in people)
+    assert len(found(text)) == 2 * len(people)
