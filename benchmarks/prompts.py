@@ -64,9 +64,7 @@ async def main(folder: Path) -> None:
                         await post(make(excerpt(chance, PROSE, size)))
                     spent[make] += (gateway.cpu_s() - before) / (ROUNDS * REQUESTS) * 1000
                 full, named = spent.values()
-                print(
-                    f"Gateway CPU, {label} variable: {named:.3f} ms by name, {full:.3f} ms in full ({named / full:.2f}×)"
-                )
+                print(f"Gateway CPU, {label}: {named:.3f} ms by name, {full:.3f} ms in full ({named / full:.2f}×)")
 
             version = 1
             for others in (0, OTHER_FILES):
@@ -82,7 +80,7 @@ async def main(folder: Path) -> None:
                         await asyncio.sleep(0.01)
                     waits.append(time.monotonic() - saved)
                 print(
-                    f"An edit is live, among {others + 1:,} files: median {median(waits):.2f} s, most {max(waits):.2f} s"
+                    f"Edit to live, among {others + 1:,} files: median {median(waits):.2f} s, most {max(waits):.2f} s"
                 )
 
     for path in folder.glob("prompts/other-*"):

@@ -1,9 +1,9 @@
 """Callers' latency with a shadow candidate that hangs, against the same gateway without one.
 
-    python benchmarks/shadow.py [--requests 4000] [--share 1]
+    python benchmarks/shadow.py [--requests 4000] [--share 1] [--timeout-ms 120000]
 
 Each client asks the gateways in turn, in a random order, so that all meet the same noise. A second gateway without a
-shadow shows how large that noise is. Copies time out after a second, so the queue keeps moving.
+shadow shows how large that noise is. A short timeout keeps the queue moving, which is more work for the gateway.
 """
 
 import argparse
@@ -24,7 +24,7 @@ CLIENTS = 4
 PRICE = {"input": 0.15, "output": 0.6}
 
 
-async def main(folder: Path, requests: int, share: float) -> None:
+async def main(folder: Path, requests: int, share: float, timeout_ms: int) -> None:
     copies = 0
 
     async def hang(request: web.Request) -> None:
@@ -39,7 +39,7 @@ async def main(folder: Path, requests: int, share: float) -> None:
     with ExitStack() as stack:
         provider = stack.enter_context(started(instant_provider(), folder))
         providers = {"main": {"base_url": f"{provider.url}/v1"}, "stuck": {"base_url": f"http://127.0.0.1:{port}/v1"}}
-        shadow = {"model": "next", "share": share, "timeout_ms": 1000, "daily_cost": 10_000}
+        shadow = {"model": "next", "share": share, "timeout_ms": timeout_ms, "daily_cost": 10_000}
         gateways = {}
         for name, more in {"without": {}, "without-again": {}, "hanging": {"shadow": shadow}}.items():
             models = {"m": {"provider": "main", "price": PRICE} | more, "next": {"provider": "stuck", "price": PRICE}}
@@ -76,6 +76,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=4000)
     parser.add_argument("--share", type=float, default=1)
+    parser.add_argument("--timeout-ms", type=int, default=120_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(Path(scratch), options.requests, options.share))
+        asyncio.run(main(Path(scratch), options.requests, options.share, options.timeout_ms))
