@@ -9,37 +9,64 @@ from rienda.core.call import Answer, ModelCall
 from rienda.core.conversation import Message, Node, extend_digest
 
 ANSWERS_SEARCHED = 6
+TELLING_ANSWER_CHARS = 20  # a shorter one, such as "Yes", may come in any of a run's conversations
 
-# Some servers number their calls ("call_0", "functions.search:3"). Such an id proves nothing by itself.
-_RANDOM_ID = re.compile(r"(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{9,}$").search
+_RANDOM_ENDING = re.compile(r"(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{9,}$").search
+
+
+def _is_random(call_id: str) -> bool:
+    """Some servers number their calls ("call_0", "functions.search:3"). Such an id proves nothing by itself."""
+    return bool(_RANDOM_ENDING(call_id[-64:]))
 
 
 def _anchor(scope: str, mark: object) -> int:
     return xxh3(f"{scope}\0{mark}".encode()) >> 1  # fits a signed 64-bit column
 
 
-def _marks(call_ids: tuple[str, ...], digest: int) -> set[object]:
-    if call_ids and _RANDOM_ID(call_ids[0]):
-        return {call_ids[0], call_ids[-1]}
-    return {digest}
+def _is_told(call: ModelCall) -> bool:
+    return call.ref.named or bool(call.caller.session)
 
 
-def _tip_marks(node: Node) -> set[object]:
-    return _marks(node.result_ids[-1:], node.digest)
+def _scopes(call: ModelCall) -> tuple[str, str]:
+    """Where to look for a conversation by its words: among its own kind first, and then among the other.
+
+    Many conversations begin alike. Kept apart like this, one without a name isn't taken for a named run's, nor one end
+    user's for another's; yet a conversation that drops its name, or gains one, is still found.
+    """
+    ref = call.ref
+    unnamed = f"{ref.owner}\0{ref.user}"
+    return (f"{ref.key}\0{ref.user}", unnamed) if _is_told(call) else (unnamed, f"{unnamed}\0named")
+
+
+def _request_anchor(call: ModelCall, result: Node) -> int:
+    """Within a named run the request itself is an anchor, for clients that make up their own ids."""
+    last_id = result.result_ids[-1]
+    return _anchor(call.ref.key, last_id if _is_random(last_id) else result.digest)
 
 
 def left_by(call: ModelCall, answer: Answer) -> list[int]:
     """The anchors under which this answer's checkpoint is saved."""
-    rewriter, tip = call.outlet.rewriter, call.history.tip
-    shown = Message("assistant", rewriter.text(answer.text) if rewriter else answer.text, answer.calls)
-    marks = _marks(tuple([each.id for each in answer.calls]), extend_digest(tip.digest, shown))
-    if call.request.wire.name == "responses":
-        marks |= {answer.id, call.request.previous_id if "conversation" in call.request.fields else answer.id}
-    anchors = [_anchor(call.ref.owner, mark) for mark in marks]
-    if call.ref.named and tip.result_ids:
-        # Within a named run the request itself is an anchor, for clients that make up their own ids.
-        anchors += [_anchor(call.ref.key, mark) for mark in _tip_marks(tip)]
-    return anchors
+    owner, request, tip, calls = call.ref.owner, call.request, call.history.tip, answer.calls
+    # An id that is made of the tool's name only looks random.
+    if calls and _is_random(calls[0].id) and not (len(calls[0].name) > 3 and calls[0].name in calls[0].id):
+        anchors = {_anchor(owner, calls[0].id), _anchor(owner, calls[-1].id)}
+    else:
+        text = call.outlet.rewriter.text(answer.text) if call.outlet.rewriter else answer.text
+        digest, (own, other) = extend_digest(tip.digest, Message("assistant", text, calls)), _scopes(call)
+        anchors = {_anchor(own, digest)}
+        if _is_told(call):
+            anchors.add(_anchor(f"{other}\0named", digest))
+            if (
+                call.checkpoint and len(text) >= TELLING_ANSWER_CHARS
+            ):  # for when the client has trimmed what came before
+                anchors.add(_anchor(own, xxh3(text.encode())))
+    if request.wire.name == "responses":
+        anchors.add(_anchor(owner, answer.id))
+        if "conversation" in request.fields and request.previous_id:
+            anchors.add(_anchor(owner, request.previous_id))
+    if tip.result_ids and _is_told(call):
+        anchors.add(_request_anchor(call, tip))
+    return list(anchors)
 
 
 def carried_by(call: ModelCall) -> Iterator[tuple[int, int]]:
@@ -49,20 +76,34 @@ def carried_by(call: ModelCall) -> Iterator[tuple[int, int]]:
         yield _anchor(owner, call.request.previous_id), 0
     answers, end = 0, len(nodes)
     while end and answers < ANSWERS_SEARCHED:
-        last = nodes[end - 1]
-        start = end - 1
+        last, start = nodes[end - 1], end - 1
         if last.role == "assistant":  # Responses spreads one answer over several items
             while start and nodes[start - 1].role == "assistant":
                 start -= 1
-            call_ids = tuple([call_id for node in nodes[start:end] for call_id in node.call_ids])
-            for mark in _marks(call_ids, last.digest):
-                yield _anchor(owner, mark), start
+            for anchor in _answer_anchors(call, nodes[start:end], newest=not answers):
+                yield anchor, start
             answers += 1
-        elif last.result_ids and call.ref.named and answers:
-            for mark in _tip_marks(last):
-                yield _anchor(call.ref.key, mark), end
+        elif last.result_ids and answers and _is_told(call):
+            yield _request_anchor(call, last), end
         end = start
     if not answers:  # a summary may keep a result without its call
         for index in reversed(range(max(len(nodes) - ANSWERS_SEARCHED, 0), len(nodes))):
-            for result_id in filter(_RANDOM_ID, nodes[index].result_ids):
+            for result_id in filter(_is_random, nodes[index].result_ids):
                 yield _anchor(owner, result_id), index
+
+
+def _answer_anchors(call: ModelCall, items: list[Node], newest: bool) -> Iterator[int]:
+    call_ids = [call_id for node in items for call_id in node.call_ids]
+    by_id = bool(call_ids) and _is_random(call_ids[0])
+    if by_id:
+        yield _anchor(call.ref.owner, call_ids[0])
+        if len(call_ids) > 1:
+            yield _anchor(call.ref.owner, call_ids[-1])
+    # Of conversations that are alike, each takes a checkpoint for its own. A token count mustn't use one up.
+    if (newest or not by_id) and call.request.wire.generates:
+        own, other = _scopes(call)
+        yield _anchor(own, items[-1].digest)
+        if newest:
+            yield _anchor(other, items[-1].digest)
+            if _is_told(call) and items[-1].text_digest:
+                yield _anchor(own, items[-1].text_digest)
