@@ -26,6 +26,7 @@ from rienda.policy import Policy
         ('{"requestId": "abcDEF"}', '{"requestId": "xyz"}'),
         ("see req_011CTx8aB", "see req_9ZZkq7Lm"),
         ("request 8f3a91c2 is empty", "request 77b0e4d1 is empty"),
+        ('{"request": "8f3a91c2"}', '{"request": "77b0e4d1"}'),
         ("trace-id=ab12", "trace-id=ff90"),
         ("took 12ms", "took 1.2 s"),
         ("real 0m1.204s", "real 1m0.3s"),
@@ -104,6 +105,11 @@ def test_a_new_result_of_a_new_call_is_never_stopped(before):
     for argument, result in before * 4:
         sequence.add("tool", argument, result)
     assert not sequence.add("other", "{}", "news").stop
+
+
+def test_each_new_repetition_gets_a_warning_of_its_own():
+    sequence = ToolSequence(Policy())
+    assert [bool(sequence.add(tool, "{}", tool).warning) for tool in "aaabbb"] == [False, False, True] * 2
 
 
 def test_an_agent_may_wait_in_one_step_and_look_in_the_next():

@@ -19,6 +19,7 @@ from rienda.services import Services
 
 STANDING, AWAITED = "loops", "loops_awaited"  # our names among a call's notes, and a message's
 MAX_WARNINGS = 32  # in one history; each is put back on every turn
+MAX_MARKED_CALLS = 256
 MAX_UNSEEN_MESSAGES = 2000  # of a history that is new to us, older ones are not read
 
 
@@ -110,7 +111,7 @@ class LoopGuard:
         if latest and turn.ids:
             pairs = zip(turn.ids, step.parts or [step], strict=True)
             if repeated := [call_id for call_id, part in pairs if tally.knows(part)]:
-                call.details["repeated_calls"] = repeated
+                call.details["repeated_calls"] = repeated[:MAX_MARKED_CALLS]
         if (sign := tally.add(step, self._rules, at)) and not call.ref.observe:
             placed = Placed(turn.newest, _identity(call.history.nodes[turn.newest]), sign)
             standing.warnings = (*standing.warnings, placed)[-MAX_WARNINGS:]

@@ -115,9 +115,9 @@ def _wire_of(item: dict[str, Any]) -> BaseWire:
     role, content = item.get("role"), item.get("content")
     if _is_item(item):
         return RESPONSES
-    if not isinstance(role, str) or role.lower() not in ROLES:
+    if not isinstance(role, str) or role.strip().lower() not in ROLES:
         raise ValueError(f"a message has the role {role!r}, which is none of {', '.join(sorted(ROLES))}.")
-    item["role"] = role.lower()
+    item["role"] = role.strip().lower()
     blocks = [block.get("type") for block in content if isinstance(block, dict)] if isinstance(content, list) else []
     if "tool_use" in blocks or "tool_result" in blocks:
         return MESSAGES

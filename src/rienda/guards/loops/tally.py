@@ -105,7 +105,8 @@ class Tally(Struct, array_like=True, gc=False):
         sign = self._sign(rules, WARN, against)
         if self.warned:
             self.warned = self.warned + 1 if sign or self.score >= rules.score[WARN] / 2 else 0
-            return Sign.NONE
+            # The last warning may have been about something else.
+            return Sign.IN_A_ROW if self.same_pairs == rules.same_pairs[WARN] and not self.stopped else Sign.NONE
         if not sign and 2 < self.same_calls + 1 == rules.max_repeats:
             sign = Sign.FIXED
         self.warned = int(bool(sign))

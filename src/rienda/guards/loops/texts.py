@@ -21,14 +21,14 @@ _CLOCKS = re.compile(
     re.VERBOSE,
 ).sub
 _VALUE = rb"""[\\"':=#\ (\[]{1,6}"""
-_TOKEN = rb"(?=[a-z_-]{0,40}[0-9])[\w-]+"
+_TOKEN = rb"(?=[a-z_-]{0,40}[0-9])[\w-]{6,}"
 # The word that must be there, and what to drop.
 _LABELLED = [
     (word, re.compile(word + rest).sub)
     for word, rest in [
         (b"pid", rb"(?<![a-z]pid)" + _VALUE + rb"[0-9]+"),
         (b"process", rb"(?:[-_ ]?id)?" + _VALUE + rb"[0-9]+"),
-        (b"req", rb"(?:(?:uest)?[-_ ]?id" + _VALUE + rb"[\w-]+|(?:uest |[-_])(?=[\w-]{6})" + _TOKEN + b")"),
+        (b"req", rb"(?:(?:uest)?[-_ ]?id" + _VALUE + rb"[\w-]+|(?:uest" + _VALUE + b"|[-_])" + _TOKEN + b")"),
         (b"trace", rb"[-_ ]?id" + _VALUE + rb"[\w-]+"),
         (b"correlation", rb"[-_ ]?id" + _VALUE + rb"[\w-]+"),
         (b"duration", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
