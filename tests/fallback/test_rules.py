@@ -110,6 +110,12 @@ def test_a_user_reads_only_their_own_rows(asker, shop, caplog):
     assert "secret" not in caplog.text
 
 
+def test_a_rule_sees_the_real_value_that_the_provider_doesnt(asker, provider):
+    ask = asker({"match": r"\S+@\S+", "answer": "Noted."}, {"match": "", "answer": "Not this."})
+    assert ask("Write to ana.ruiz@gmail.com") == (3, "Noted.")
+    assert b"ana.ruiz" not in provider.received[0].raw
+
+
 def test_a_rule_can_be_limited_to_departments(asker):
     ask = asker({"match": "pay", "departments": ["Finance"], "answer": "Friday, {{ user }}."})
     assert ask("When is pay day?", department="finance", user="ana") == (3, "Friday, ana.")

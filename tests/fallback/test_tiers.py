@@ -233,6 +233,12 @@ def test_a_fallback_is_sent_an_output_limit_that_it_accepts(serve_both, provider
     }
 
 
+def test_a_fallback_is_sent_masked_text_and_its_answer_is_restored(serve_both, down, backup):
+    backup.script = lambda received: Reply(received.last_text)
+    assert serve_both().agent(task="Write to ana.ruiz@gmail.com").step().text == "Write to ana.ruiz@gmail.com"
+    assert b"ana.ruiz" not in backup.received[0].raw
+
+
 def test_a_request_bound_to_a_provider_never_changes_provider(serve_both, down, backup):
     gateway = serve_both()
     assert respond(gateway, previous_response_id="resp_1").status_code == 500
@@ -270,3 +276,12 @@ def test_a_closing_answer_may_come_from_a_fallback_but_is_never_the_outage_messa
         provider.script = in_turn(Reply(tools=[("search", {})]), Reply(status=500))
         backup.script = in_turn(Reply("I searched.", status=backup_status))
         assert gateway.agent().work().text.partition("]")[2].strip() == account
+
+
+def test_a_fallbacks_answer_is_never_cached(serve_both, provider, down):
+    gateway = serve_both(m={"cache": "exact"})
+    assert gateway.ask().headers["x-rienda-tier"] == "2"
+    provider.script = lambda received: Reply("fine")
+    answers = [gateway.ask() for _ in range(2)]
+    assert [each.headers["x-rienda-cache"] for each in answers] == ["miss", "hit"]
+    assert {each.json()["choices"][0]["message"]["content"] for each in answers} == {"fine"}

@@ -131,6 +131,16 @@ def test_without_the_setting_nothing_is_cut(serve, provider):
     assert CLEARED.encode() not in provider.received[0].raw
 
 
+def test_the_limit_holds_for_the_masked_text_which_may_be_longer(serve, provider):
+    history = [user(TASK)]
+    for turn in range(12):
+        history += step(CHAT, [f"c{turn}"], result=" ".join(f"{a}{b}@me.io" for a in "abcdefgh" for b in "uvwxyz"))
+    serve(context=LIMIT, loops={"enabled": False}).post({"model": "m", "messages": history})
+    (received,) = provider.received
+    assert b"@me.io" not in received.raw
+    assert sum(map(message_tokens, received.messages)) <= LIMIT["max_tokens"]
+
+
 def test_the_hold_still_covers_what_is_sent_once_a_large_image_is_cut(serve, provider):
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * 400_000}}
     history = [user(TASK), *step(MESSAGES, ["shot"], result=[image]), *work(MESSAGES, 3, result=900)]
