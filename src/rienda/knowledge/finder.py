@@ -14,7 +14,7 @@ from rienda.core.call import Caller
 from rienda.core.memo import Memo
 from rienda.knowledge import home, ranking
 from rienda.knowledge.keywords import Hits, Keywords
-from rienda.knowledge.library import Holdings, Label, Library, faults
+from rienda.knowledge.library import Holdings, Label, Library, Stored, faults
 from rienda.knowledge.passages import MAX_WINDOWS
 from rienda.knowledge.results import Result
 from rienda.knowledge.setup import library_path
@@ -42,44 +42,43 @@ class Finder:
         """The results, and the best cosine of any passage that the caller may read."""
         assert caller.clearance is not None
         reader, wanted = Label.of(caller.department, caller.clearance), CANDIDATES + 2 * limit
-        readable, hits = await self._apart(lambda: self._by_keyword(reader, query, wanted))
-        if not readable.passages:
-            return [], 0.0
         (vector,) = await self._embedder.embed([query], caller)
-        near = await self._vectors.search(vector, wanted, *reader)
-        if hits.passages and not near:
-            log.warning("The vector store has lost the documents' vectors. Run `rienda knowledge reindex`.")
-        ids = {*hits.passages, *[match.id // MAX_WINDOWS for match in near]}
-        return await self._apart(lambda: self._rank(sorted(ids), reader, readable, vector, hits, limit))
+        near = {match.id // MAX_WINDOWS for match in await self._vectors.search(vector, wanted, *reader)}
+
+        def work() -> tuple[list[Result], float]:
+            with self._library.transaction("deferred"):
+                readable = self._readable(reader)
+                hits = self._keywords.search(terms(query), readable, wanted)
+                # The indexes filter too, but only the library knows of a label that changed a moment ago.
+                passages = self._library.stored(sorted(near.union(hits.passages)), reader)
+                if passages and not near:
+                    log.warning("The vector store has lost the documents' vectors. Run `rienda knowledge reindex`.")
+                return self._rank(passages, vector, hits, readable, limit) if passages else ([], 0.0)
+
+        return await self._apart(work)
 
     @cached_property
     def _library(self) -> Library:
-        return Library(self._path)
+        return Library(self._path, mapped=True)
 
     @cached_property
     def _keywords(self) -> Keywords:
         return Keywords(self._path.with_name("keywords"))
 
-    def _by_keyword(self, reader: Label, query: str, wanted: int) -> tuple[Holdings, Hits]:
+    def _readable(self, reader: Label) -> Holdings:
         if (version := self._library.version()) != self._version:
             home.confirm(self._library, self._home)
             self._keywords.reload()
             self._version, self._holdings = version, Memo(10_000)
-        readable = self._holdings.get(reader) or self._holdings.put(reader, self._library.holdings(reader))
-        return readable, self._keywords.search(terms(query), readable, wanted)
+        return self._holdings.get(reader) or self._holdings.put(reader, self._library.holdings(reader))
 
     def _rank(
-        self, ids: list[int], reader: Label, readable: Holdings, vector: Floats, hits: Hits, limit: int
+        self, passages: list[Stored], vector: Floats, hits: Hits, readable: Holdings, limit: int
     ) -> tuple[list[Result], float]:
-        # The indexes filter too, but only the library knows of a label that changed a moment ago.
-        with self._library.transaction("deferred"):
-            home.confirm(self._library, self._home)
-            if not (passages := self._library.stored(ids, reader)):
-                return [], 0.0
-            cosines = ranking.best_cosines(passages, vector)
-            scores = ranking.blend(cosines, ranking.keyword_shares(passages, hits, readable))
-            best = np.argsort(-scores, kind="stable")[:limit].tolist()
-            quotes = self._library.quote([passages[n].id for n in best])
+        cosines = ranking.best_cosines(passages, vector)
+        scores = ranking.blend(cosines, ranking.keyword_shares(passages, hits, readable))
+        best = np.argsort(-scores, kind="stable")[:limit].tolist()
+        quotes = self._library.quote([passages[n].id for n in best])
         results = [
             Result(text, source, _shown(scores[n]), _shown(cosines[n]), location, str(passages[n].id))
             for n, (text, source, location) in zip(best, quotes, strict=True)

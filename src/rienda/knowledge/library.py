@@ -17,6 +17,7 @@ from rienda.knowledge.terms import terms
 from rienda.store import sidecar
 
 TERM_BYTES = 4
+MAPPED_BYTES = 2_000_000_000
 _AT_OR_UNDER = "(source = :path or (source >= :folder and source < :folder || char(1114111)))"
 
 
@@ -77,13 +78,14 @@ def faults(path: Path) -> Iterator[None]:
 
 
 class Library:
-    """For one thread."""
+    """For one thread. `mapped` halves the cost of scattered reads, which is what searches make."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, mapped: bool = False) -> None:
         self._file = sidecar.connect(path, Path(__file__).with_suffix(".sql").read_text("utf-8"))
         self._run, self.close = self._file.execute, self._file.close
         self._file.executescript(
-            """pragma foreign_keys = on; pragma secure_delete = on; pragma temp_store = file;
+            f"""pragma foreign_keys = on; pragma secure_delete = on; pragma temp_store = file;
+            pragma mmap_size = {MAPPED_BYTES if mapped else 0};
             create temp table staged (digest blob unique, location text, terms blob, text text)"""
         )
 

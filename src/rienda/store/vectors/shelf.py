@@ -13,7 +13,7 @@ from rienda.store.vectors import Floats, Match
 from rienda.store.vectors.fixed import ONE, Fixed, cosines
 
 INDEXED_FROM = 1024  # a smaller shelf is scored whole
-SHORTLIST = 200
+SHORTLIST = 100
 ROWS_AT_ONCE = 4096
 
 
