@@ -64,6 +64,6 @@ def tiny_model(tmp_path_factory):
 @pytest.fixture
 def base(tmp_path, monkeypatch, provider, tiny_model):
     monkeypatch.chdir(tmp_path)
-    made = Base(tmp_path, provider, {"embedder": {"folder": tiny_model}})
+    made = Base(tmp_path, provider, {"embedder": {"folder": tiny_model}, "pii": {"entities": {"PERSON": False}}})
     made.configure()
     return made

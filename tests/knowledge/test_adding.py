@@ -94,7 +94,7 @@ def test_an_add_that_the_embedder_cut_short_goes_on_where_it_was(base, provider)
     use_provider(base)
     base.write({"a.jsonl": "\n".join(f'"row {n}"' for n in range(100))})
     provider.script = lambda received: Reply(status=400 if len(provider.received) > 2 else 200)
-    assert "embedder" in base.run("knowledge", "add", "a.jsonl", *LABELS).stderr
+    assert "a.jsonl. Add again" in base.run("knowledge", "add", "a.jsonl", *LABELS).stderr
     assert "36 passages" in base.run("knowledge", "list").stderr
     provider.script = lambda received: Reply()
     embedded(provider)

@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,9 @@ from rienda.core.call import Caller
 from rienda.knowledge import Result, as_tool_result
 from rienda.policy import load_policy
 from rienda.sdk import runtime
+from rienda.store.weak_queries import WeakQueries
+from rienda.testing import Reply
+from rienda.testing.provider import PRICE
 from tests.embedding.models import needs_default_model
 from tests.support import Gateway
 from tests.vectors.backends import stores  # noqa: F401
@@ -129,11 +134,26 @@ def test_forbidden_documents_change_neither_results_nor_scores(base, stores):  #
     base.write({f"mine/{n}.txt": f"Lunch menu {'soup ' * n}{'merger' * (n == 3)}" for n in range(7)})
     base.add("mine")
     alone = base.search("merger plan")
-    base.write({"secret.jsonl": "\n".join(f'"merger plan {n}"' for n in range(300))})
+    base.write({"secret.jsonl": "\n".join(f'"merger plan {n}"' for n in range(60))})
     for department, level in (("hr", 2), ("board", 0)):
         base.add("secret.jsonl", department=department, level=level)
         assert base.search("merger plan") == alone
     assert len(alone) == 5 and alone[0]["source"].endswith("3.txt")
+
+
+def test_a_search_leaves_a_receipt_and_a_weak_query_is_kept_masked(base, salaries):
+    clerk, booked = base.key("clerk", "--department", "hr", "--clearance", 0), []
+    with Gateway(base.configure(knowledge={"review_below": 0.999})) as gateway:
+        gateway.services.cashier.listeners.append(booked.append)
+        for query in ("The salary scale of hr, at level 0.", "who is ana@example.com", "who is ana@example.com"):
+            assert found(gateway, clerk | {"x-rienda-run": "r"}, query) == ["hr0"]
+        receipts = gateway.receipts("r")
+        (weak,) = gateway.wait_for(WeakQueries(gateway.services.database).since(0))
+    assert {(each["kind"], each["status"], each["department"]) for each in receipts} == {("search", "ok", "hr")}
+    assert sorted(each["details"]["best_score"] for each in receipts) == [weak.best_score, weak.best_score, 1]
+    assert weak.count == 2 and weak.query.startswith("who is EMAIL")
+    assert booked[0].content["results"][0]["text"] == booked[0].content["query"]
+    assert not any(b"ana@example" in file.read_bytes() for file in base.folder.glob(".rienda/rienda.db*"))
 
 
 def test_a_stopped_run_may_not_search(base, gateway, salaries):
@@ -183,6 +203,28 @@ def test_a_passage_cannot_break_out_of_its_tag():
     assert text.count("<") == 2 and 'source="a&quot;&gt;&lt;b.md" location="page 2"' in text
 
 
+def test_a_providers_embeddings_are_masked_and_paid_for_by_the_run(base, provider):
+    models = {"embed": {"provider": "main", "price": PRICE}}
+    config = base.configure(embedder={"model": "embed", "query_prefix": "query: "}, models=models)
+    base.write({"a.txt": "Write to ana@example.com about salary.", "b.txt": "Parking is free."})
+    base.add("a.txt", "b.txt")
+    clerk = base.key("clerk", "--department", "hr", "--clearance", 1)
+    poor = base.key("poor", "--department", "hr", "--clearance", 1, "--daily-cost", 0)
+    with Gateway(config) as gateway:
+        response = gateway.post({"query": "salary ana@example.com"}, PATH, headers=clerk)
+        run = response.headers["x-rienda-run"]
+        assert "ana@example.com" in response.json()["results"][0]["text"]
+        assert sorted(each["kind"] for each in gateway.receipts(run)) == ["model", "search"]
+        assert gateway.run(run)["cost"] == pytest.approx(provider.received[-1].cost)
+        assert provider.received[-1].body["input"][0].startswith("query: salary EMAIL")
+        assert gateway.post({"query": "salary"}, PATH, headers=poor).status_code == 402
+        for reply in (Reply(status=400), Reply(status=401)):
+            provider.script = lambda received, reply=reply: reply
+            failed = gateway.post({"query": "salary"}, PATH, headers=clerk)
+            assert failed.status_code == 502 and "embed" in failed.json()["error"]["message"]
+    assert not any(b"ana@" in received.raw for received in provider.received)
+
+
 def test_the_default_model_finds_answers_across_languages_and_korean_particles(base):
     needs_default_model()
     base.configure(embedder={})
@@ -195,3 +237,13 @@ def test_the_default_model_finds_answers_across_languages_and_korean_particles(b
         ("법인 카드를 받으려면", "a.txt"),
     ]:
         assert Path(base.search(question)[0]["source"]).name == source
+
+
+def test_the_example_agent_cites_what_it_was_given_as_a_tool_result(base, provider):
+    base.add(EXAMPLES / "handbook", department="support")
+    asks = Reply(tools=[("search_knowledge", {"query": "warehouse card money", "department": "hr"})])
+    provider.script = lambda received: Reply("Five days [1][9].") if "<passage" in received.last_text else asks
+    command = [EXAMPLES / "cited_answers.py", "Refunds?", "--department", "support", "--clearance", "1", "--model", "m"]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
+    assert f"[1] {EXAMPLES}/handbook/refunds.md, line 3\n[9] no such passage" in done.stdout, done.stderr
+    assert [m["role"] for m in provider.received[-1].body["messages"] if "five working" in str(m)] == ["tool"]

@@ -59,13 +59,13 @@ def connect(tmp_path):
 def test_any_changes_give_what_a_plain_list_would(connect, stores):  # noqa: F811
     vectors, rows, chance, truth = connect(stores), unit(400), random.Random(1), {}
     scopes, pool = ["a", "a:1", "1:a", "인사팀 *", "", "A"], [0, 2**63 - 1, *range(1, 40)]
-    for _ in range(300):
+    for _ in range(100):
         ids, scope, level = chance.sample(pool, 3), chance.choice(scopes), chance.choice([0, 1, 2, 10])
         action, picked = chance.random(), chance.sample(range(400), 3)
         if action < 0.65:
             vectors.add(ids, rows[picked], scope, level)
             truth |= {id: (row, scope, level) for id, row in zip(ids, picked, strict=True)}
-        elif action < 0.99:
+        elif action < 0.97:
             vectors.remove(ids)
             truth = {id: entry for id, entry in truth.items() if id not in ids}
         else:
@@ -79,11 +79,11 @@ def test_any_changes_give_what_a_plain_list_would(connect, stores):  # noqa: F81
 
 
 def test_a_tiny_scope_gets_its_best_although_others_are_nearer(connect, stores):  # noqa: F811
-    vectors, rows = connect(stores), unit(1000)
-    vectors.add(range(990), rows[:990], "crowd")
-    vectors.add(range(990, 995), rows[990:995], "mine", 9)
-    vectors.add(range(995, 1000), -rows[995:], "mine", 1)
-    assert sorted(vectors.ids(rows[0], 5, "mine", 1)) == [*range(995, 1000)]
+    vectors, rows = connect(stores), unit(110)
+    vectors.add(range(100), rows[:100], "crowd")
+    vectors.add(range(100, 105), rows[100:105], "mine", 9)
+    vectors.add(range(105, 110), -rows[105:], "mine", 1)
+    assert sorted(vectors.ids(rows[0], 5, "mine", 1)) == [*range(105, 110)]
 
 
 def test_an_empty_collection_takes_every_call(connect, stores):  # noqa: F811

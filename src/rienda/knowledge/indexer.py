@@ -8,6 +8,7 @@ from filelock import FileLock, Timeout
 
 from rienda import embedding
 from rienda.core.call import Caller
+from rienda.core.errors import Refusal, SetupError
 from rienda.knowledge import home
 from rienda.knowledge.keywords import Keywords
 from rienda.knowledge.library import Chore, Label, Library, Stored
@@ -52,7 +53,12 @@ class Indexer:
         with FileLock(self._path.with_name("embedding.lock")):  # or two commands would pay for the same passages
             while batch := self._library.unembedded(EMBEDDED_AT_ONCE):
                 parts = [windows(text) for _, text in batch]
-                vectors = await embedder.embed([window for each in parts for window in each], Caller(), "passage")
+                try:
+                    vectors = await embedder.embed([window for each in parts for window in each], Caller(), "passage")
+                except Refusal as refusal:
+                    quotes = self._library.quote([id for id, _ in batch])
+                    sources = ", ".join(dict.fromkeys(source for _, source, _ in quotes))
+                    raise SetupError(f"{refusal.message} It stopped at {sources}. Add again to go on.") from None
                 each_own = np.split(to_fixed(vectors), np.cumsum([len(each) for each in parts[:-1]], dtype=int))
                 home.confirm(self._library, self._home)
                 self._library.set_vectors(

@@ -170,7 +170,7 @@ class Library:
     def quote(self, ids: Sequence[int]) -> list[tuple[str, str, str]]:
         """The text, source and location of each."""
         sql = "select text, source, location from passages p join documents d on d.id = document where p.id = ?"
-        return [self._run(sql, [id]).fetchone() for id in ids]
+        return [row for id in ids for row in self._run(sql, [id]).fetchall()]
 
     def holdings(self, reader: Label) -> Holdings:
         sql = (
