@@ -1,5 +1,7 @@
 """Finds which run and conversation a call continues, and whether a person has just spoken."""
 
+from itertools import islice
+
 from rienda.core import anchors
 from rienda.core.call import Answer, ModelCall, Proceed
 from rienda.core.errors import Reason
@@ -17,18 +19,25 @@ class Identify:
         ref, told = call.ref, bool(call.caller.run_id or call.caller.session)
         if told:
             call.run = await self._ledger.run(ref.key)
-        carried = list(anchors.carried_by(call))
-        if carried and (found := await self._ledger.checkpoint([anchor for anchor, _ in carried])):
-            position, checkpoint = found
+        if found := await self._find(call):
+            checkpoint, first_new = found
             run = call.run if told else await self._ledger.run(run_key(ref.owner, checkpoint.run_id))
             if told or not (run and _only_began_alike(call, checkpoint, run)):
-                call.run, call.checkpoint, call.first_new = run, checkpoint, carried[position][1]
+                call.run, call.checkpoint, call.first_new = run, checkpoint, first_new
                 ref.id = ref.id if told else checkpoint.run_id
         if call.run and call.run.named:  # leaving the name out is no way to a fresh budget
             ref.named = True
         call.outlet.headers["x-rienda-run"] = ref.id
         _note_reply(call)
         return await proceed(call)
+
+    async def _find(self, call: ModelCall) -> tuple[Checkpoint, int] | None:
+        """The newest anchor is nearly always the one, so the others are worked out only if it isn't."""
+        carried = anchors.carried_by(call)
+        for batch in (islice(carried, 1), carried):
+            if (tried := list(batch)) and (found := await self._ledger.checkpoint([anchor for anchor, _ in tried])):
+                return found[1], tried[found[0]][1]
+        return None
 
 
 def _only_began_alike(call: ModelCall, checkpoint: Checkpoint, run: Run) -> bool:
