@@ -18,6 +18,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
+from statistics import median
 from time import process_time_ns
 from typing import Any, NamedTuple
 
@@ -160,14 +161,14 @@ def conversation(steps: int, result: Callable[[int], str], task: int) -> list[di
 
 
 async def microseconds(lengths: Sequence[int], result: Callable[[int], str], tasks: int) -> float:
-    """CPU time in the guard for each call. Parsing comes before it, and every call pays that anyway."""
+    """CPU time in the guard for each call of the median task. Parsing, which every call pays anyway, is left out."""
 
     async def proceed(call: ModelCall) -> Answer:
         return Answer()
 
     with tempfile.TemporaryDirectory() as folder:
         async with open_engine(Policy(data_dir=folder)) as services:
-            guard, spent = LoopGuard(services), 0
+            guard, spent = LoopGuard(services), [0] * tasks
             for task in range(tasks):
                 messages, checkpoint = conversation(max(lengths), result, task), None
                 for steps in lengths:
@@ -177,9 +178,9 @@ async def microseconds(lengths: Sequence[int], result: Callable[[int], str], tas
                     call.checkpoint, call.first_new = checkpoint, 2 * steps - 1
                     before = process_time_ns()
                     await guard(call, proceed)
-                    spent += process_time_ns() - before
+                    spent[task] += process_time_ns() - before
                     checkpoint = Checkpoint(ref.id, notes=call.notes)
-    return spent / 1000 / tasks / len(lengths)
+    return median(spent) / 1000 / len(lengths)
 
 
 @main.command()
