@@ -16,7 +16,8 @@ from rienda.cache.verifier import conflict, replaced_word, surely_same
 NEIGHBOURS = 20
 VERIFIED = 4  # questions of the likeliest answer that are tried
 LEAST_COSINE = 0.5
-SURE_COSINE = 0.8
+SURE_COSINE = 0.75
+DISGUISE_WORDS, DISGUISE_COSINE = 3, 0.9  # with less of both, the embedding shows that a word has changed
 SPELLING_WEIGHT = 0.5
 RIDGE = 0.2
 SOFTNESS = 0.05
@@ -137,7 +138,8 @@ def _choose(texts: Sequence[str], cosines: list[float], kin: list[int]) -> tuple
         if cosines[place] >= SURE_COSINE and surely_same(question, stored):
             return place, True
         # One word put for another may be a synonym or another name. Only this answer's other questions can tell.
-        word = replaced_word(question, stored)
+        disguised = len(question.content) >= DISGUISE_WORDS or cosines[place] >= DISGUISE_COSINE
+        word = replaced_word(question, stored) if disguised else None
         known = not word or any(word in reading_of(texts[1 + other]).content for other in kin)
         return (place, False) if known else None
     return None

@@ -12,9 +12,9 @@ Array = NDArray[np.float64]
 
 LEAST_LESSONS = 40
 LEAST_SPREAD = 0.02
-PENALTY = 2.0
+PENALTY = 1.5
 NEWTON_STEPS = 8
-MOST_RISK = 2  # one hit's chance of being wrong, as a multiple of the stated rate
+MOST_RISK = 2.5  # one hit's chance of being wrong, as a multiple of the stated rate
 WRONG_SURE_HITS = 3  # before near-certain matches are doubted
 
 # A score's chance of a wrong answer is a logistic curve, above a floor of mistakes that no figure foretells. Each

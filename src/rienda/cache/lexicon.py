@@ -89,7 +89,7 @@ SCALES = """
     max maxim highe large bigge longe 최대 최고 가장큰 / min minim lowe small shorte 최소 최저
     increas raise rais aument sub subir sube 올리 올려 높이 높여 늘리 늘려 증가 인상 / decreas reduc lower disminu bajar
         baj baja 내리 내려 낮추 낮춰 줄이 줄여 감소 인하
-    best better mejor 장점 / worst worse peor 단점
+    good best better bueno mejor 장점 / bad worst worse malo peor 단점
     buy bought purchas compr 구매 매수 살 사는 / sell sold vend vender 판매 매도 팔
     enabl encend encien 켜 켤 켠 / disabl apag apagar 꺼 끄 끌 끈
     open abr abrir abre 열어 여는 열기 / close cerr cierr 닫
@@ -115,7 +115,7 @@ SCALES = """
 """
 
 # What marks a word as where something comes from, goes to, or is compared with.
-PREPOSITIONS = _table("from desde since, to into onto toward towards until a al hacia hasta, than que, by por")
+PREPOSITIONS = _table("from desde since de del, to into onto toward towards until a al hacia hasta, than que, by por")
 PARTICLES = _table(
     """from 에서 부터 에서부터 로부터 으로부터 에게서 한테서, to 로 으로 까지 에게 한테, than 보다 보다는, not
     말고 대신,
@@ -148,30 +148,40 @@ LANGUAGES = _table(
     """english the is are my i you what how to of and can does where why it,
     spanish el la los las es mi que como de y puedo cual donde por una en"""
 )
+# "tell" stands for a request that has no question word of its own, and then means "what".
+QUESTION_WORDS = _table(
+    """what which whats cual cuales 뭐 무엇 뭔 무슨 어때 어떤가요 어때요, how como 어떻 어떻게 방법 법, where donde 어디,
+    when cuando 언제, who whom quien quienes 누구 누가, why porque 왜, tell explain describe define 설명"""
+)
 SYNONYMS = _table(
-    """what which whats cual cuales 뭐 무엇 뭔 무슨, how como 어떻 방법 법, where donde 어디, when cuando 언제,
-    who whom quien quienes 누구 누가, can could puedo puede podria, must should debo debe deberia,
-    your you yours tu tus usted, past was were did had fue eran fueron, buy purchase, delete remove erase,
-    begin start, change modify, big large, fix repair, find locate, need require, cost price, fee charge,
-    elimin eliminar borr borrar, compr comprar adquirir, empezar comenzar, cambi cambiar modific modificar,
-    restablec restablezc restablecer resetear, cuesta vale, contrasena clave, 변경 바꾸 바꿔 바꿀, 삭제 지우
-    지워 지울, 비밀번호 비번, 이메일 메일"""
+    """can could puedo puede podria 가능, must should debo debe deberia, your you yours tu tus usted,
+    past was were did had fue eran fueron, buy purchase, delete remove erase, begin start, change modify update,
+    big large, fix repair, find locate, need require, cost price, author wrote, tall height, make create,
+    quiero quisiera gustaria deseo, elimin eliminar borr borrar, compr comprar adquirir, empezar comenzar,
+    cambi cambiar modific modificar, restablec restablezc restablecer resetear, cuesta vale precio, autor escribio,
+    contrasena clave, 변경 바꾸 바꿔 바꿀, 삭제 지우 지워 지울, 비밀번호 비번, 이메일 메일, 걸리 걸려 걸립니까"""
 )
 
 # Ways to ask, and what is left of each.
 FRAMES = (
-    (r"\b(can|could|would|will) you( please)?\b|\b(tell|show) me\b|\blet me know\b|\bdo you know\b|\bthank you\b", ""),
-    (r"\bi( want| need|'d like| would like) to know\b|\bi( wonder|'m wondering| was wondering)\b", ""),
+    (r"\b(can|could|would|will) you\b|\bthank you\b|\bpor favor\b|\bme (puedes|podrias)\b|\bpodrias\b", ""),
+    (r"\b(tell|show|give) me\b|\blet me know\b|\bdo you know\b|\bi('m| was)? wonder(ing)?\b", "tell"),
+    (r"\bi( want| need|'d like| would like) to know\b", "tell"),
     (r"\bi('d| would) like\b", "i want"),
-    (r"\b(how|where) (do|can|could|should|would|does) (i|we|you|one)( go about)?\b", r"\1"),
+    (r"\b(how|where)( to| (do|can|could|should|would|does) (i|we|you|one)( go about)?)\b", r"\1"),
     (r"\bwhat('s| is| are) the (way|steps|process|procedure) (to|for)\b", "how"),
     (r"\bis it possible (for me )?to\b|\bam i (able|allowed) to\b|\bis there a way to\b|\bmay i\b", "can i"),
-    (r"\b(me )?(puedes?|podrias?) (decir|indicar)(me)?\b|\b(dime|digame|sabes|por favor)\b", ""),
-    (r"\b(quiero|quisiera|necesito|me gustaria) saber\b|\bme (puedes|podrias)\b|\bpodrias\b", ""),
+    (r"\bhow much (?:does|do) (.+?) cost\b", r"what cost of \1"),
+    (r"\b(puedes? )?(decir|indicar|explicar)(me)?\b|\b(dime|digame|sabes|explica|explicame)\b", "tell"),
+    (r"\b(quiero|quisiera|necesito|me gustaria) saber\b", "tell"),
     (r"\bde que (manera|forma|modo)\b", "como"),
+    (r"\bpor que\b", "why"),
+    (r"(^|¿|\btell )que\b|\bcuanto(?= (cuesta|vale)\b)", " what"),
+    (r"\bcuanto tiempo\b", "cuanto"),
     (r"\b(como|donde) (?:se )?(?:(?:puedo|puede|podria|podemos|hago para) )?(\w{3,}?)(?:[aei]r|[aeo])\b", r"\1 \2"),
     (r"\bes posible\b", "puedo"),
-    (r"(알려|말해|가르쳐) ?(줘|주|줄)\w*( 수 있\w+)?|궁금\w+|알고 싶\w+", ""),
+    (r"(알려|말해|가르쳐) ?(줘|주|줄)\w*( 수 있\w+)?|궁금\w+|알고 싶\w+|(?<=[이가] )어떻게 [되돼됩]\w*", " tell"),
+    (r"수 있(나요|어요?|습니까|을까요?|니|는지)", "가능"),
 )
 # What Korean adds to a word: endings of verbs and of questions, from which a request's politeness comes.
 ENDINGS = _words(
@@ -180,3 +190,5 @@ ENDINGS = _words(
     어 어요 아 아요 는지 는가 는데 려면 으려면 면 게 기 고 줘 주세요 줄래 주십시오 다 가요 들
     하 해 해요 할 한 합니까 합니다 해야 돼 되 돼요 됩니까 될까"""
 )
+# No noun of two syllables is likely to end in these, so they may leave a stem of one.
+SURE_ENDINGS = _words("은 는 을 를 에 에서 으로 에는 이랑 까지 부터 보다 나요 야 예요 어요 아요 습니다 습니까 으려면")

@@ -15,6 +15,7 @@ _TOKEN = re.compile(r"(?:(?<![\w)])-)?\d+(?:[.,:/-]\d+)*(?:st\b|nd\b|rd\b|th\b)?
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?").fullmatch
 _QUOTED = re.compile(r"""(?<!\w)(?:"([^"]+)"|'([^']+)'|`([^`]+)`|“([^”]+)”|«([^»]+)»)""")
 _CONTRACTIONS = re.compile(r"(?i)n't\b|(?<=\w)'(?:s|m|re|ve|d|ll)\b|(?<=[^\W\d])-(?=[^\W\d])")
+_BITS = re.compile(r"(?<![A-Za-z])([KMGT])b\b")  # the one unit that its case alone tells from another
 _FRAMES = [(re.compile(pattern, re.IGNORECASE), rest) for pattern, rest in lexicon.FRAMES]
 _PLAIN = str.maketrans("áéíóúüñÁÉÍÓÚÜÑ’", "aeiouunAEIOUUN'")
 _PUNCTUATION = frozenset(""".,;:!?¿¡"'`“”‘«»()…~""")
@@ -24,9 +25,7 @@ _KOREAN_NEGATION = re.compile(
     r"않|없|못[하해했한할합]|아[니닌닙](?!면)|말[고아자라]|지마|^마(라|세요|십시오|요)?$|^안[되돼됩된될하해]|빼고|제외"
 )
 _KOREAN_SUFFIXES = sorted(lexicon.ENDINGS | lexicon.PARTICLES.keys(), key=len, reverse=True)
-_SAFE_SUFFIXES = frozenset(
-    ("은", "는", "을", "를", "에", "에서", "으로", "에는", "이랑", "까지", "부터", "보다", "나요", "야", "예요")
-)
+_WHOLE_WORDS = {*lexicon.DATES, *lexicon.UNITS, *lexicon.SYNONYMS, *lexicon.QUESTION_WORDS}
 _KOREAN_COUNTED = re.compile(
     "(다섯|여섯|일곱|여덟|아홉|열[한두]?|[한두세네])(시간?|달|개|명|번|살|잔|마리)|([일이삼사오육칠팔구십백천]+)(개월|만원|천원|인분)"
     "|(이번|다음|지난|저번)(주말|주|달)"
@@ -62,18 +61,23 @@ class Reading(Struct):
     ends: set[tuple[int, int]] = set()
     roles: set[tuple[str, str]] = set()  # (role, stem)
     joined: set[frozenset[str]] = set()  # stems that "and" or "or" joins, whose order means nothing
+    asks: set[str] = set()  # its question words
     words: list[str] = []
     stems: list[str] = []  # of every word
     content: list[str] = []  # the stems that carry meaning
 
 
+def _is_korean(text: str) -> bool:
+    return "가" <= text[:1] <= "힣"
+
+
 def _korean_stem(text: str) -> tuple[str, str]:
     """The word without its particles and endings, and the role that its last particle gives it."""
     role = None
-    while text not in lexicon.DATES and text not in lexicon.UNITS and text not in lexicon.SYNONYMS:
+    while text not in _WHOLE_WORDS:
         for suffix in _KOREAN_SUFFIXES:
             # Many nouns of two syllables end like a particle, so only an unmistakable one may leave a single syllable.
-            if text.endswith(suffix) and len(text) - len(suffix) > (suffix not in _SAFE_SUFFIXES):
+            if text.endswith(suffix) and len(text) - len(suffix) > (suffix not in lexicon.SURE_ENDINGS):
                 text, role = text.removesuffix(suffix), lexicon.PARTICLES.get(suffix, "") if role is None else role
                 break
         else:
@@ -83,7 +87,7 @@ def _korean_stem(text: str) -> tuple[str, str]:
 
 @lru_cache(50_000)
 def _word(text: str) -> Word:
-    if korean := "가" <= text[0] <= "힣":
+    if korean := _is_korean(text):
         stem, role = _korean_stem(text)
     else:
         stem, role = _LATIN_SUFFIX.sub("", lexicon.SYNONYMS.get(text, text)), ""
@@ -94,10 +98,11 @@ def _word(text: str) -> Word:
 
 
 def _tokens(text: str) -> Iterator[str]:
+    text = _BITS.sub(r"\1bit", text)
     for pattern, rest in _FRAMES:
         text = pattern.sub(rest, text)
     for token in _TOKEN.findall(_CONTRACTIONS.sub(_expand, text)):
-        if "가" <= token[0] <= "힣" and (counted := _KOREAN_COUNTED(_word(token).stem) or _KOREAN_COUNTED(token)):
+        if _is_korean(token) and (counted := _KOREAN_COUNTED(_word(token).stem) or _KOREAN_COUNTED(token)):
             first = next(filter(None, counted.groups()))
             yield from (first, token.removeprefix(first))
         else:
@@ -115,8 +120,11 @@ _AUXILIARIES |= {"weren": "were", "haven": "have", "hadn": "had", "couldn": "cou
 def _known(table: dict[str, str], word: Word) -> str | None:
     if word.text.isascii():
         return table.get(word.text)
-    particle = next((end for end in lexicon.PARTICLES if word.text.endswith(end) and word.text != end), "")
-    return table.get(word.text) or table.get(word.stem) or table.get(word.text.removesuffix(particle))
+    return (
+        table.get(word.text)
+        or table.get(word.stem)
+        or (table.get(word.text[0]) if word.text[1:] in lexicon.PARTICLES else None)
+    )
 
 
 def read(text: str) -> Reading:
@@ -127,13 +135,16 @@ def read(text: str) -> Reading:
     words = [_word(_AUXILIARIES.get(lower := token.casefold(), lower)) for token in tokens]
     _note_names(reading, tokens, words)
     _note_quantities(reading, words)
+    _note_words(reading, words)
     _note_relations(reading, words)
+    if "tell" in reading.asks:
+        reading.asks = reading.asks - {"tell"} or {"what"}
     return reading
 
 
 def _note_names(reading: Reading, tokens: list[str], words: list[Word]) -> None:
     """A capital inside a sentence, or a digit or underscore inside a word. Text in capitals shows no names."""
-    shouted = not any(token.islower() or "가" <= token[0] <= "힣" for token in tokens)
+    shouted = not any(token.islower() or _is_korean(token) for token in tokens)
     for before, token, word in zip([".", *tokens], tokens, words, strict=False):
         capital = not shouted and token != token.lower() and (before not in _SENTENCE_ENDS or not token.istitle())
         if (capital and token != "I") or (token[0].isalpha() and not token.isalpha()):
@@ -168,24 +179,29 @@ def _note_quantities(reading: Reading, words: list[Word]) -> None:
                     break
 
 
+def _note_words(reading: Reading, words: list[Word]) -> None:
+    reading.words, reading.stems = [word.text for word in words], [word.stem for word in words]
+    reading.ends = {word.end for word in words if word.end}
+    reading.languages = {lexicon.LANGUAGES[text] for text in reading.words if text in lexicon.LANGUAGES}
+    if any(map(_is_korean, reading.words)):
+        reading.languages.add("korean")
+
+
 def _note_relations(reading: Reading, words: list[Word]) -> None:
     role, negation, joining = "", False, False
     for word in words:
-        reading.words.append(word.text)
-        reading.stems.append(word.stem)
-        if language := "korean" if "가" <= word.text[0] <= "힣" else lexicon.LANGUAGES.get(word.text):
-            reading.languages.add(language)
-        if word.end:
-            reading.ends.add(word.end)
+        if asks := _known(lexicon.QUESTION_WORDS, word):
+            reading.asks.add(asks)
+            continue
         if word.text in lexicon.CONJUNCTIONS:
             joining = True
-        if word.negates and word.text[0] >= "가":  # Korean mostly negates what went before
+        if word.negates and _is_korean(word.text):  # Korean mostly negates what went before
             reading.negated.append(word.stem if word.role == "not" else "".join(reading.content[-1:]))
         elif word.negates:
             negation = True
             reading.negated.append("")
             continue
-        if word.text in lexicon.PREPOSITIONS and not (word.text == "a" and role):
+        if word.text in lexicon.PREPOSITIONS and (word.text != "a" or "english" not in reading.languages):
             role = lexicon.PREPOSITIONS[word.text]
         if word.text in lexicon.FILLERS or word.text in _PUNCTUATION or word.stem in lexicon.ENDINGS:
             continue

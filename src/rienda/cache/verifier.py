@@ -6,7 +6,6 @@ from rienda.cache.lexicon import NEGATING_PREFIXES, VERBATIM
 from rienda.cache.reading import Reading, neighbours
 
 DIRECTIONS = ("from", "to")
-LEAST_DISGUISE = 3  # words; in a shorter question, the embedding shows plainly that one has changed
 
 
 def conflict(a: Reading, b: Reading) -> str | None:
@@ -28,6 +27,8 @@ def conflict(a: Reading, b: Reading) -> str | None:
         return "negation"
     if opposed(a, b):
         return "opposite"
+    if a.content == b.content and a.asks and b.asks and not (a.asks | b.asks) & {"what", "how"} and a.asks != b.asks:
+        return "question"
     if a.languages and b.languages and a.languages.isdisjoint(b.languages):
         return "language"
     if a.words != b.words and not VERBATIM.isdisjoint(a.words + a.stems + b.words + b.stems):
@@ -39,12 +40,17 @@ def conflict(a: Reading, b: Reading) -> str | None:
 
 def surely_same(a: Reading, b: Reading) -> bool:
     """Whether two questions without a conflict differ only in politeness, small words, inflection and one move."""
-    if a.negated != b.negated or not a.content:
+    if a.negated != b.negated or a.asks != b.asks or not a.content or _marked(a) != _marked(b):
         return False
     differing = set(a.words) ^ set(b.words)
     if any(f"{word}e" in differing for word in differing):  # "plan" and "plane" have one stem
         return False
     return "".join(a.content) == "".join(b.content) or _moved(a, b)  # Korean is spaced as the writer pleases
+
+
+def _marked(reading: Reading) -> set[tuple[str, str]]:
+    """The roles that no rewording drops. "From" is left out, since Spanish and Korean use it for "of" and "at"."""
+    return {(role, stem) for role, stem in reading.roles if role in ("to", "than", "only")}
 
 
 def opposed(a: Reading, b: Reading) -> bool:
@@ -91,10 +97,14 @@ def _swapped(a: Reading, b: Reading) -> bool:
     """Whether two words have taken each other's places: "dog bites man" and "man bites dog"."""
     marked = {stem for _, stem in a.roles & b.roles}  # a particle keeps a Korean word's role wherever it stands
     for x, y in _flipped(a, b):
-        between = a.stems[a.stems.index(x) + 1 : a.stems.index(y)]
-        if between and between == b.stems[b.stems.index(y) + 1 : b.stems.index(x)] and not {x, y} & marked:
+        if (between := _between(a, x, y)) and between == _between(b, y, x) and not {x, y} & marked:
             return True
     return False
+
+
+def _between(reading: Reading, first: str, last: str) -> list[str]:
+    stems = reading.stems
+    return [stem for stem in stems[stems.index(first) + 1 : stems.index(last)] if stem not in ("a", "an", "the")]
 
 
 def _moved(a: Reading, b: Reading) -> bool:
@@ -115,7 +125,7 @@ def _moved(a: Reading, b: Reading) -> bool:
 
 def replaced_word(a: Reading, b: Reading) -> str | None:
     """The word that `a` has in place of one of `b`'s, if that is all the difference."""
-    if len(a.content) != len(b.content) or len(a.content) < LEAST_DISGUISE:
+    if len(a.content) != len(b.content):
         return None
     changed = [x for x, y in zip(a.content, b.content, strict=True) if x != y]
     return changed[0] if len(changed) == 1 else None
