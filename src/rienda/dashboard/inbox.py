@@ -19,7 +19,7 @@ class Waiting(NamedTuple):
 
     @property
     def total(self) -> int:
-        return sum(map(len, self))
+        return len(self.approvals) + len(self.unknowns) + len(self.tickets)
 
 
 async def waiting(services: Services) -> Waiting:
