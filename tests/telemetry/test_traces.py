@@ -1,6 +1,8 @@
 import base64
 import json
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
@@ -9,7 +11,7 @@ import pytest
 from rienda.core.errors import SetupError
 from rienda.telemetry import exporter
 from rienda.testing import Reply
-from tests.support import eventually, every_protocol, http, streamed_or_not
+from tests.support import eventually, every_protocol, http, streamed_or_not, write_policy
 from tests.telemetry.receivers import spans_of
 
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -217,3 +219,27 @@ def test_a_collector_that_never_answers_holds_up_no_call(gateway_with, monkeypat
             with silent.accept()[0]:
                 assert {gateway.ask().status_code for _ in range(30)} == {200}
                 eventually(lambda: 'dropped_total{what="span"}' in http.get(f"{gateway.url}/metrics").text)
+
+
+def test_a_short_program_on_the_sdk_sends_each_attempt_before_it_exits(provider, receiver, tmp_path):
+    write_policy(tmp_path, provider, record="content", telemetry={"otlp_endpoint": receiver.url})
+    program = """if True:
+        import rienda
+
+        answers = iter([None, "Write to ana@example.com."])
+
+        @rienda.tool(side_effects=False)
+        def read_inbox(folder):
+            if (answer := next(answers)) is None:
+                raise ConnectionError("no route")
+            return answer
+
+        with rienda.run():
+            read_inbox("new")
+    """
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    (root,), (first, second) = receiver.spans("invoke_agent"), receiver.spans("execute_tool read_inbox")
+    assert (first.parent, first.attributes["rienda.status"]) == (root.id, "error")
+    assert (second.parent, second.attributes["rienda.attempt"]) == (root.id, 2)
+    assert second.attributes["gen_ai.tool.call.arguments"] == '{"folder":"new"}'
+    assert second.attributes["gen_ai.tool.call.result"].startswith("Write to EMAIL_ADDRESS_")

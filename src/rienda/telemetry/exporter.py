@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -104,9 +105,12 @@ async def _over_http(to: Destination) -> AsyncIterator[Post]:
         to.headers | {"content-type": "application/x-protobuf"} | ({"content-encoding": "gzip"} if to.gzip else {})
     )
     trust = ssl.create_default_context(cafile=to.certificate) if to.certificate else True
+    # Nothing here may need a thread, as aiohttp's `trust_env` does: a program's last spans leave while Python exits.
+    address = urlsplit(to.url)
+    proxy = None if proxy_bypass(address.hostname or "") else getproxies().get(address.scheme)
 
     async def post(body: bytes) -> None:
-        body = await asyncio.to_thread(gzip.compress, body, 1) if to.gzip else body
+        body = gzip.compress(body, 1) if to.gzip else body
         try:
             async with session.post(to.url, data=body, headers=headers, ssl=trust, allow_redirects=False) as response:
                 if response.status >= 300:
@@ -115,7 +119,7 @@ async def _over_http(to: Destination) -> AsyncIterator[Post]:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _Failure(type(error).__name__, True) from None
 
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(to.timeout_s), trust_env=True) as session:
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(to.timeout_s), proxy=proxy) as session:
         yield post
 
 

@@ -14,7 +14,7 @@ from rienda.telemetry.destinations import Destination
 from rienda.telemetry.steps import Step, contents_of, note
 
 EVERY_S = 0.1
-AT_ONCE = 16  # steps between two turns of the loop
+FEWEST, MOST = 16, 256  # steps between two turns of the loop: more as the queue grows, or a busy loop would outrun us
 MAX_STEPS = 20_000
 MAX_BYTES = 64 * 2**20
 LAST_CHANCE_S = 10
@@ -48,7 +48,8 @@ class Recorder:
             with suppress(TimeoutError):
                 async with asyncio.timeout(0 if self._queue else EVERY_S):
                     await self._closing.wait()
-            steps = [self._queue.popleft() for _ in range(min(len(self._queue), AT_ONCE))]
+            share = min(max(len(self._queue) // 16, FEWEST), MOST, len(self._queue))
+            steps = [self._queue.popleft() for _ in range(share)]
             self._bytes -= sum([step.size for step in steps])
             try:
                 await self._record(steps)

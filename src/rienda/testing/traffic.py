@@ -14,9 +14,16 @@ from rienda.core.money import nano
 from rienda.core.outlet import Collector
 from rienda.core.run import Limits
 from rienda.gateway.server import BackgroundGateway
+from rienda.policy.tools import Tool
 from rienda.services import Services
+from rienda.store.approvals import Approvals
 from rienda.testing.provider import Received, Reply
 from rienda.testing.streams import Json
+from rienda.tools.call import ToolCall
+from rienda.tools.contract import contract_of
+from rienda.tools.desk import Desk
+from rienda.tools.execution import Execution
+from rienda.tools.tasks import TaskHost
 from rienda.wire import CHAT
 
 REPLY_HEADER = "x-simulated-reply"  # the agent tells the provider what to say, so the provider needs no memory
@@ -171,6 +178,14 @@ async def _work(services: Services, job: Job, random: Random) -> None:
         messages += [answer, {"role": "tool", "tool_call_id": answer["tool_calls"][0]["id"], "content": use.result}]
 
 
+async def _lose_a_payment(services: Services) -> None:
+    """A side effect that times out, so that nobody knows whether it happened."""
+    ref = services.run_ref(Caller("analyst", "finance", run_id="pay-suppliers"))
+    arguments, contract = b'{"amount":1200,"supplier":"Acme"}', contract_of(Tool(timeout_ms=20))
+    call = ToolCall("send_payment", arguments, ref, contract, lambda key: asyncio.sleep(60))
+    await Execution(services.shared(Desk), call, TaskHost()).outcome()
+
+
 async def _fill(live: Services, runs: int, random: Random) -> None:
     began = clock = time.time() - HOURS * 3600
 
@@ -184,11 +199,13 @@ async def _fill(live: Services, runs: int, random: Random) -> None:
         for hours, job in _day(Random(random.random()), runs):
             clock = began + (HOURS - hours) * 3600
             await _work(past, job, random)
+    await _lose_a_payment(live)
     await _work(live, _coding(random), random)
     refund = Use("refund", {"order": "A-55120", "amount": 249.0, "reason": "arrived broken"}, "Refunded.")
     job = Job("support-bot", "support", "medium", "My lamp arrived broken.", [refund], "I have refunded it.")
-    live.spawn(_work(live, job, random))  # it waits for someone to approve
-    await asyncio.sleep(0.1)
+    waiting = live.spawn(_work(live, job, random))
+    while not (waiting.done() or await live.shared(Approvals).pending()):
+        await asyncio.sleep(0.01)
 
 
 def fill(gateway: BackgroundGateway, runs: int = 200, seed: int = 1) -> None:
