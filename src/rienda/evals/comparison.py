@@ -84,7 +84,7 @@ class ShadowComparison(Struct):
             for pair in both
             if pair.copy.score is not None and pair.live.score is not None
         ]
-        free = bool(both) and not any(side.cost for side in copy)
+        free = bool(both) and not any(side.cost for side in live + copy)
         return cls(
             trial,
             len(pairs),
@@ -95,7 +95,7 @@ class ShadowComparison(Struct):
             statistics.paired(changes),
             statistics.paired([bool(pair.copy.error) - bool(pair.live.error) for pair in pairs]),
             statistics.ratio([side.latency_ms for side in copy], [side.latency_ms for side in live]),
-            Interval(0, 0, 0) if free else statistics.ratio([side.cost for side in copy], [side.cost for side in live]),
+            Interval(1, 1, 1) if free else statistics.ratio([side.cost for side in copy], [side.cost for side in live]),
             Figures.of([pair.live for pair in pairs], live),
             Figures.of([pair.copy for pair in pairs], copy),
         )
