@@ -207,6 +207,18 @@ def test_others_are_served_while_a_large_prompt_is_read(serve, provider, monkeyp
     assert len(provider.received) == 2 and EMAIL not in sent(provider)
 
 
+def test_what_is_remembered_of_a_long_history_changes_nothing(serve, provider):
+    provider.script = lambda received: Reply(" ".join(placeholders(received.messages[2].text)))
+    gateway = serve()
+    texts = [f"Write to p{n % 17}@example.com. {'Nothing more. ' * 40}" if n % 3 else "Fine." for n in range(50)]
+    for length in (*range(3, 50, 4), 50):
+        response = gateway.ask(messages=[user(text) for text in texts[:length]])
+        assert answer_of(response) == "p2@example.com"
+    fresh = serve().ask(messages=[user(text) for text in texts])
+    assert provider.received[-1].raw == provider.received[-2].raw and "@" not in sent(provider)
+    assert response.headers["x-rienda-masked"] == fresh.headers["x-rienda-masked"] == "17"
+
+
 def test_a_resent_history_is_not_read_again(serve, monkeypatch):
     read, find = [], Detector.find
     monkeypatch.setattr(Detector, "find", lambda self, text: read.append(text) or find(self, text))

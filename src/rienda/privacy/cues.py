@@ -2,7 +2,9 @@
 
 import re
 
-PHONE, TALK, CARD, SSN, RRN, DNI, VERSION, OTHER = "phone", "talk", "card", "ssn", "rrn", "dni", "version", "other"
+TELLING = PHONE, CARD, SSN, RRN, DNI = "phone", "card", "ssn", "rrn", "dni"
+DENYING = VERSION, OTHER = "version", "other"
+TALK, ASIDE = "talk", "aside"  # weaker hints: that it is a phone, and that it is not
 REACH = 56
 
 _WORDS = {
@@ -15,12 +17,13 @@ _WORDS = {
     SSN: "ssn",
     RRN: "rrn 주민 외국인등록",
     DNI: "dni nif nie",
+    ASIDE: "account cuenta 계좌",
     VERSION: "version versions ver v release build firmware upgrade upgraded section versión 버전",
-    OTHER: "order orders invoice tracking shipment ticket id ids ref reference sku item product part serial isbn ean "
-    "upc barcode transaction txn receipt confirmation booking reservation account routing policy case code zip "
+    OTHER: "order orders invoice tracking shipment ticket id ids ref reference sku item product part serial isbn issn "
+    "ean upc barcode transaction txn receipt confirmation booking reservation routing policy case code zip "
     "postcode license licence total amount price balance count size bytes offset seed pid port line lines timestamp "
-    "time ts date created updated duration trace hash pedido factura seguimiento referencia código cuenta importe "
-    "nhc nass cipa col episodio cp 주문 송장 계좌 사업자 사번 학번 접수 금액 사건 문서 면허 처방 보험 법인",
+    "time ts date created updated duration trace hash pedido factura seguimiento referencia código importe "
+    "nhc nass cipa col episodio cp 주문 송장 사업자 사번 학번 접수 금액 사건 문서 면허 처방 보험 법인",
 }
 _CUES = {word: cue for cue, words in _WORDS.items() for word in words.split()} | {
     "my number": TALK,
@@ -30,18 +33,21 @@ _CUES = {word: cue for cue, words in _WORDS.items() for word in words.split()} |
     "social security": SSN,
     "resident registration": RRN,
 }
+PHONE_OR_SSN = "|".join(word for word, cue in _CUES.items() if cue in (PHONE, TALK, SSN))
+_FILLERS = {"number", "numbers", "num", "no", "nr", "n", "is", "was", "número", "numero", "es", *"번호는은가이"}
 # Korean words and phrases are found wherever they stand; others as whole words, or as parts of a camelCase one.
 _LOOSE = "|".join(word for word in _CUES if " " in word or word >= "가")
-_words = re.compile(rf"(?i:{_LOOSE})|[A-Z]?[a-záéíóúñ]+|[A-ZÁÉÍÓÚÑ]+").findall
-_label_after = re.compile(r"[ (-]{1,3}(?i:mobile|cell|fax|office|home|work|phone|móvil)\b(?!:)").match
+_words = re.compile(rf"(?i:{_LOOSE})|[A-Z]?[a-záéíóúñ]+|[A-ZÁÉÍÓÚÑ]+|[가-힣]").findall
+_TO_END_OF_HEADER = re.compile(r".*[,;\t|]\w+\r?\n").match
 
 
 def cue_before(text: str, start: int) -> str:
-    for word in reversed(_words(text, max(start - REACH, 0), start)):
-        if cue := _CUES.get(word.lower()):
-            return cue
+    """In "for my order, use …" the order is only an aside; in "my order number is …" it names the number."""
+    first, adjacent = max(start - REACH, 0), True
+    if header := _TO_END_OF_HEADER(text, first, start):  # which speaks of columns, and not of what comes next
+        first = header.end()
+    for word in reversed(_words(text, first, start)):
+        if cue := _CUES.get(word := word.lower()):
+            return cue if adjacent or cue not in DENYING else ASIDE
+        adjacent &= word in _FILLERS
     return ""
-
-
-def is_labelled_phone(text: str, end: int) -> bool:
-    return bool(_label_after(text, end))

@@ -44,8 +44,10 @@ class Detector:
         self._compiled = [re2.compile(pattern) for pattern in patterns]
         self._groups = [pattern.groupindex.get("value", 0) for pattern in self._compiled]
         self._any = re2.Set.SearchSet()  # one pass tells which patterns are worth a pass of their own
-        for pattern in [*patterns, ""]:
+        for pattern in patterns:
             self._any.Add(pattern)
+        self._needs = {index: self._any.Add(rule.needs) for index, rule in enumerate(self._rules) if rule.needs}
+        self._any.Add("")
         self._any.Compile()
         self._known: Memo[int, list[Span]] = Memo(REMEMBERED_SPANS)
 
@@ -67,10 +69,10 @@ class Detector:
 
     def _matches(self, text: str, data: bytes) -> list[Span]:
         # The empty pattern always matches, unless RE2 ran out of memory and gave up.
-        hits = self._any.Match(data) or range(len(self._compiled))
+        hits = self._any.Match(data) or range(len(self._compiled) + len(self._needs))
         spans: list[Span] = []
         for index in sorted(hits):
-            if index < len(self._compiled):
+            if index < len(self._compiled) and self._needs.get(index, index) in hits:
                 check = self._rules[index].check if index < len(self._rules) else records.Tables(self._are_people)
                 for match in self._compiled[index].finditer(data if len(data) == len(text) else text):
                     start, end = match.span(self._groups[index])

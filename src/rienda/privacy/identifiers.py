@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from stdnum import iban
 from stdnum.es import dni, nie
+from stdnum.iso7064 import mod_97_10
 
 from rienda.privacy import cues, numbers
 from rienda.privacy.view import Span
@@ -18,6 +19,7 @@ Check = Callable[[str, int, int], list[Span]]
 class Rule(NamedTuple):
     pattern: str  # RE2. The check is given the place of its group named `value`, or else of the whole match
     check: Check
+    needs: str = ""  # RE2: unless the text has this somewhere, no match can pass the check
 
 
 def always(kind: str, text: str, start: int, end: int) -> list[Span]:
@@ -55,7 +57,11 @@ def _ip_address(text: str, start: int, end: int) -> list[Span]:
 
 def _iban(text: str, start: int, end: int) -> list[Span]:
     while end - start >= 15:  # the pattern may have run on into the next word
-        if iban.is_valid(text[start:end], check_country=False):
+        value = iban.compact(text[start:end])
+        # The check digits are evidence enough, unless it could be a hexadecimal hash.
+        if mod_97_10.is_valid(value[4:] + value[:4]) and (
+            (max(value) > "F" and text[start].isupper()) or iban.is_valid(value, check_country=False)
+        ):
             return [Span(start, end, "IBAN_CODE")]
         end = text.rfind(" ", start, end)
     return []
@@ -67,7 +73,9 @@ def _spanish_id(text: str, start: int, end: int) -> list[Span]:
     if cue == cues.DNI and (value[-2] != " " or value[-1].isupper()):
         return [Span(start, end, kind)]
     is_word_or_hex = value[-1].islower() and (value[-2] == " " or value[-1] <= "f")
-    return [Span(start, end, kind)] if cue != cues.OTHER and not is_word_or_hex and checker.is_valid(value) else []
+    return (
+        [Span(start, end, kind)] if cue not in cues.DENYING and not is_word_or_hex and checker.is_valid(value) else []
+    )
 
 
 def _random_key(text: str, start: int, end: int) -> list[Span]:
@@ -95,7 +103,7 @@ _KEY_LABEL = r"(?:api|access|secret|auth|private|client|refresh|bot)[_ -]?(?:key
 
 RULES = [
     Rule(_EMAIL, _email),
-    Rule(numbers.PATTERN, numbers.find),
+    Rule(numbers.PATTERN, numbers.find, numbers.NEEDS),
     Rule(r"\b\d{4}[ -](?:[\d*]{4}[ -]\*{4}|\*{4}[ -]\d{4})[ -]\d{4}\b", partial(always, "CREDIT_CARD")),
     Rule(r"\b\d{1,3}(?:\.\d{1,3}){3}\b", _ip_address),
     Rule(r"(?i)\b(?:[\da-f]{1,4}(?::[\da-f]{1,4}){7}|[23][\da-f]{3}(?:::?[\da-f]{1,4}){2,6})\b", _ip_address),

@@ -40,14 +40,15 @@ class Masker:
         view = View(text)
         seen = view.text
         found = self._unexempt(seen, self._detector.find(seen))
-        for start, end, kind in found:
-            self._recall.types.setdefault(fold(seen[start:end]), kind)
-        if self._recall.types:
-            spelled = {seen[start:end] for start, end, _ in found}
-            again = [
-                span for span in self._recall.find(seen) if self._is_same(seen[span.start : span.end], span, spelled)
-            ]
-            found += self._unexempt(seen, again)
+        if not found and not self._recall.types:
+            return []
+        # What was found here is looked for apart, so that only `values` bears on later texts.
+        here, spelled = Recall(), {seen[start:end] for start, end, _ in found}
+        here.types = {fold(seen[start:end]): kind for start, end, kind in found}
+        again = [span for recall in (self._recall, here) if recall.types for span in recall.find(seen)]
+        found += self._unexempt(
+            seen, [span for span in again if self._is_same(seen[span.start : span.end], span, spelled)]
+        )
         return [view.original(span) for span in self._merged(found)]
 
     def _is_same(self, text: str, span: Span, spelled: set[str]) -> bool:
@@ -79,7 +80,7 @@ class Masker:
             return entity.operator == "block", span.end - span.start, bool(entity.pattern), span.type != "PERSON"
 
         merged: list[Span] = []
-        for span in sorted(spans):
+        for span in sorted(set(spans)):
             if merged and span.start < (last := merged[-1]).end:
                 merged[-1] = Span(last.start, max(last.end, span.end), max(last, span, key=rank).type)
             else:
@@ -128,11 +129,10 @@ class Masker:
             message = f"The request holds a value of the type {kind}, which may not be sent (`pii.entities.{kind}`)."
             raise Refusal(400, "rienda_pii_blocked", message, {"x-should-retry": "false"})
         code = blake2s(f"{kind}\0{bare}\0{quoted}".encode(), key=self._key, digest_size=HASH_CHARS // 2).hexdigest()
-        self.values[code] = self.new[code] = value = Value(
-            kind, _stand_in(kind, entity, code, bare), folded, bare, quoted
-        )
-        self.learn([value])
-        return value
+        if code not in self.values:
+            self.values[code] = self.new[code] = Value(kind, _stand_in(kind, entity, code, bare), folded, bare, quoted)
+            self.learn([self.new[code]])
+        return self.values[code]
 
 
 def _stand_in(kind: str, entity: Entity, code: str, text: str) -> str:
@@ -140,8 +140,9 @@ def _stand_in(kind: str, entity: Entity, code: str, text: str) -> str:
         return f"{kind}_{code}"
     if entity.operator != "mask":
         return f"[{kind}]"
-    wanted_last = (0 if entity.keep_first else DEFAULT_KEPT) if entity.keep_last is None else entity.keep_last
-    first, last = entity.keep_first, wanted_last
+    first, last = entity.keep_first, entity.keep_last
+    if last is None:
+        last = 0 if first else DEFAULT_KEPT
     if first + last >= len(text):  # a short value must not show whole
         first = last = 0
     return text[:first] + "*" * (len(text) - first - last) + text[len(text) - last :]

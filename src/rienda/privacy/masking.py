@@ -7,11 +7,12 @@ import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from hashlib import blake2s
 from typing import TypeVar
 
 from msgspec import structs
 
-from rienda.core.call import Answer, ModelCall, Proceed
+from rienda.core.call import Answer, Caller, ModelCall, Proceed
 from rienda.core.errors import Refusal, bad_request
 from rienda.core.memo import Memo
 from rienda.core.request import Request
@@ -75,7 +76,11 @@ class Masking:
 
     def masker(self, detector: Detector) -> Masker:
         """With the placeholders of a caller who has no key."""
-        return Masker(detector, Pass(self._memo, self._secret, "\0", []).key, {}, blocking=False)
+        return Masker(detector, self._key(Caller()), {}, blocking=False)
+
+    def _key(self, caller: Caller) -> bytes:
+        """One caller can't learn what another's placeholder stands for by trying values."""
+        return blake2s(f"{caller.key}\0{caller.user}".encode(), key=self._secret).digest()
 
     async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
         request, tip = call.request, call.history.tip
@@ -106,11 +111,11 @@ class Masking:
     async def _mask_request(self, call: ModelCall) -> tuple[Detector, Pass]:
         try:
             detector, parts = self._loaded or await self.detector(), Parts(call.request)
-            work = Pass(self._memo, self._secret, f"{call.caller.key}\0{call.caller.user}", parts.all)
+            work = Pass(detector, self._memo, self._key(call.caller), parts.all)
             if call.request.previous_id:
                 chains.inherit(call, work, detector.entities)
-            if not work.advance(detector, detector.quick_bytes):
-                await self._apart(lambda: work.advance(detector, math.inf))
+            if not work.advance(detector.quick_bytes):
+                await self._apart(lambda: work.advance(math.inf))
             parts.replace(work.edited)
         except Refusal:
             raise
