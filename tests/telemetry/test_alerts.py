@@ -33,9 +33,10 @@ def test_a_budget_is_told_of_once_at_80_percent_and_once_when_spent(alerting, pr
 def test_a_parents_budget_is_watched_through_its_sub_agents(alerting, provider, receiver):
     provider.script = lambda received: Reply(output_tokens=1700)
     with alerting(task_budget={"max_estimated_cost": 0.1}) as gateway:
-        for number in range(5):
+        for number in range(10):
             gateway.ask(run=f"helper-{number}", headers={"x-rienda-parent-run": "boss"}, max_tokens=1700)
-    assert [(alert["cause"][:9], alert["facts"]["run_id"]) for alert in receiver.alerts()] == [("budget_80", "boss")]
+    assert causes(receiver) == ["budget_80:run", "budget_spent:run"]
+    assert {alert["facts"]["run_id"] for alert in receiver.alerts()} == {"boss"}
 
 
 def test_a_loop_is_told_of_once_and_without_its_arguments(alerting, provider, receiver):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rienda.alerts import Alerts
 from rienda.core.cashier import Booked
-from rienda.core.errors import Reason
+from rienda.core.errors import Reason, Stop
 from rienda.core.money import Nano, dollars, nano, show_money
 from rienda.core.run import Run, run_key
 from rienda.services import Services
@@ -58,35 +58,38 @@ class Alarms:
 
     def __call__(self, booked: Booked) -> None:
         run, day, receipt = booked.settled.run, booked.settled.day, booked.settled.receipts[-1]
-        self._watch_run(run)
-        if run.parent and receipt.cost:
-            self._services.spawn(self._watch_ancestors(run))
+        stop = run.stop or run.observed
+        if stop and stop.reason is Reason.LOOP:
+            self._tell_of_loop(run, stop)
+        self._watch_budget(run, stop)
+        if run.parent and (receipt.cost or receipt.stop):
+            self._services.spawn(self._watch_ancestors(run, stop))
         if (cap := booked.ref.daily_cost) is not None:
             # The day's stop is the one that leaves the run itself unmarked.
-            refused = receipt.stop is Reason.COST and not run.stop and not run.observed
+            refused = receipt.stop is Reason.COST and not stop
             for level, text in _levels(account_name(day.owner), day.spent, cap, "daily budget", refused):
                 facts = {"key": day.owner, "spent": dollars(day.spent), "budget": dollars(cap)}
                 self._alerts.send(f"{level}:day:{day.owner}:{day.number}:{cap}", text, facts, 2 * DAY)
 
-    def _watch_run(self, run: Run) -> None:
-        stop = run.stop or run.observed
-        if stop and stop.reason is Reason.LOOP:
-            verb = "was stopped" if run.stop else "would have been stopped"
-            where = f" on {stop.tool}" if stop.tool else ""
-            text = f"Run {run.id} {verb} in a loop{where}, after {show_money(run.spent)}."
-            facts = {"run_id": run.id, "key": run.owner, "tool": stop.tool, "pattern": stop.pattern}
-            self._alerts.send(f"loop:{run.key}:{run.resumes}", text, facts, RUN_QUIET_S)
-        if (cap := run.cap) is not None:
-            # A person's turn gives an inferred run its budget afresh.
-            before = 0 if run.named else min(run.extra_cost, run.spent)
-            refused = bool(stop and stop.reason is Reason.COST and not stop.daily)
-            for level, text in _levels(f"Run {run.id}", run.spent - before, cap - before, "budget", refused):
-                money = {"run_id": run.id, "key": run.owner, "spent": dollars(run.spent), "budget": dollars(cap)}
-                self._alerts.send(f"{level}:run:{run.key}:{cap}", text, money, RUN_QUIET_S)
+    def _tell_of_loop(self, run: Run, stop: Stop) -> None:
+        verb, where = "was" if run.stop else "would have been", f" on {stop.tool}" if stop.tool else ""
+        text = f"Run {run.id} {verb} stopped in a loop{where}, after {show_money(run.spent)}."
+        facts = {"run_id": run.id, "key": run.owner, "tool": stop.tool, "pattern": stop.pattern}
+        self._alerts.send(f"loop:{run.key}:{run.resumes}", text, facts, RUN_QUIET_S)
 
-    async def _watch_ancestors(self, run: Run) -> None:
+    def _watch_budget(self, run: Run, stop: Stop | None) -> None:
+        """`stop` may be a sub-agent's. Its detail begins with the run whose money it was."""
+        if (cap := run.cap) is None:
+            return
+        before = 0 if run.named else min(run.extra_cost, run.spent)  # a person's turn renews an inferred run's budget
+        refused = bool(stop and stop.reason is Reason.COST and stop.detail.startswith(f"run {run.id} has spent"))
+        for level, text in _levels(f"Run {run.id}", run.spent - before, cap - before, "budget", refused):
+            facts = {"run_id": run.id, "key": run.owner, "spent": dollars(run.spent), "budget": dollars(cap)}
+            self._alerts.send(f"{level}:run:{run.key}:{cap}", text, facts, RUN_QUIET_S)
+
+    async def _watch_ancestors(self, run: Run, stop: Stop | None) -> None:
         while run.parent and (parent := await self._services.ledger.run(run_key(run.owner, run.parent))):
-            self._watch_run(run := parent)
+            self._watch_budget(run := parent, stop)
 
     async def watch_for_jumps(self) -> None:
         for jump in await jumps(self._rollups, self._services.now()):
