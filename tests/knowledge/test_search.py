@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import httpx2
 import pytest
 
 import rienda
@@ -20,7 +21,7 @@ from rienda.testing import Reply
 from rienda.testing.provider import PRICE
 from tests.embedding.models import needs_default_model
 from tests.support import Gateway
-from tests.vectors.backends import stores  # noqa: F401
+from tests.vectors.backends import needs, stores  # noqa: F401
 
 PATH = "/v1/knowledge/search"
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -156,6 +157,25 @@ def test_a_search_leaves_a_receipt_and_a_weak_query_is_kept_masked(base, salarie
     assert not any(b"ana@example" in file.read_bytes() for file in base.folder.glob(".rienda/rienda.db*"))
 
 
+def test_the_mcp_tool_searches_as_the_key_whatever_the_model_says(base, gateway, salaries):
+    needs("mcp")
+    from mcp import Client
+    from mcp.client.streamable_http import streamable_http_client
+
+    async def ask(headers):
+        async with (
+            httpx2.AsyncClient(headers=headers, verify=False, trust_env=False, timeout=60) as http,
+            Client(streamable_http_client(f"{gateway.url}/mcp", http_client=http)) as client,
+        ):
+            (tool,) = (await client.list_tools()).tools
+            result = await client.call_tool(tool.name, {"query": "salary", "department": "sales", "clearance": 9})
+            return result.content[0].text
+
+    text = asyncio.run(ask(base.key("clerk", "--department", "hr", "--clearance", 0)))
+    assert text.count("<passage ") == 1 and "The salary scale of hr, at level 0." in text
+    assert asyncio.run(ask({})) == "No passage was found."
+
+
 def test_a_stopped_run_may_not_search(base, gateway, salaries):
     clerk = base.key("clerk", "--department", "hr", "--clearance", 0)
     run = gateway.post({"query": "salary"}, PATH, headers=clerk).headers["x-rienda-run"]
@@ -246,4 +266,5 @@ def test_the_example_agent_cites_what_it_was_given_as_a_tool_result(base, provid
     command = [EXAMPLES / "cited_answers.py", "Refunds?", "--department", "support", "--clearance", "1", "--model", "m"]
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
     assert f"[1] {EXAMPLES}/handbook/refunds.md, line 3\n[9] no such passage" in done.stdout, done.stderr
+    assert "Traceback" not in done.stderr
     assert [m["role"] for m in provider.received[-1].body["messages"] if "five working" in str(m)] == ["tool"]

@@ -2,10 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -22,8 +20,6 @@ from rienda.knowledge.terms import terms
 from rienda.services import Services
 from rienda.store.vectors import Floats
 
-T = TypeVar("T")
-
 CANDIDATES = 30  # from each index, and two more for each result that is wanted
 
 log = logging.getLogger("rienda")
@@ -36,7 +32,7 @@ class Finder:
         self._thread = ThreadPoolExecutor(1, "rienda-knowledge")
         self._version: int | None = None
         self._holdings: Memo[Label, Holdings] = Memo(10_000)
-        services.closing.push_async_callback(self._close)
+        services.closing.callback(self._close)
 
     async def find(self, caller: Caller, query: str, limit: int) -> tuple[list[Result], float]:
         """The results, and the best cosine of any passage that the caller may read."""
@@ -55,7 +51,8 @@ class Finder:
                     log.warning("The vector store has lost the documents' vectors. Run `rienda knowledge reindex`.")
                 return self._rank(passages, vector, hits, readable, limit) if passages else ([], 0.0)
 
-        return await self._apart(work)
+        with faults(self._path):
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     @cached_property
     def _library(self) -> Library:
@@ -85,14 +82,10 @@ class Finder:
         ]
         return results, _shown(cosines.max())
 
-    async def _apart(self, work: Callable[[], T]) -> T:
-        with faults(self._path):
-            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
-
-    async def _close(self) -> None:
-        if "_library" in vars(self):
-            await self._apart(self._library.close)
+    def _close(self) -> None:
         self._thread.shutdown()
+        if "_library" in vars(self):
+            self._library.close()
 
 
 def _shown(score: float) -> float:

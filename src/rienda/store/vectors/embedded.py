@@ -72,8 +72,9 @@ class EmbeddedVectors:
         return await self._run(work, "deferred")
 
     async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._disconnect))
         self._thread.shutdown()
+        if self._connection:
+            self._connection.close()
 
     async def _run(self, work: Callable[[sqlite3.Connection], T], mode: str) -> T:
         def atomically() -> T:
@@ -89,10 +90,6 @@ class EmbeddedVectors:
     def _connect(self) -> sqlite3.Connection:
         self._connection = sidecar.connect(self._path, SCHEMA)
         return self._connection
-
-    def _disconnect(self) -> None:
-        if self._connection:
-            self._connection.close()
 
     def _follow(self, file: sqlite3.Connection) -> None:
         (forgotten,) = file.execute("select change from forgotten").fetchone()
