@@ -1,4 +1,7 @@
 import asyncio
+import runpy
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -139,3 +142,26 @@ def test_the_router_guards_a_model_that_rienda_does_not_see():
     for said, ending in [("FINAL_ANSWER: 4", "FINAL_ANSWER: 4"), ("Hmm.", "no final answer.")]:
         graph = graph_of(lambda state, said=said: {"messages": [AIMessage(said)]}, [look], "FINAL_ANSWER")
         assert graph.invoke({"messages": ["Look."]})["messages"][-1].text.endswith(ending)
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name):
+        monkeypatch.syspath_prepend(EXAMPLES)
+        sys.modules.pop("refund_desk", None)
+        with ThreadPoolExecutor() as apart:  # some frameworks leave an event loop set in their thread
+            apart.submit(runpy.run_path, str(EXAMPLES / name)).result()
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.mark.parametrize("framework", ["langchain", "langgraph", "openai_agents", "pydantic_ai"])
+def test_each_frameworks_example(example, framework):
+    assert "Refunds made: 1. Outcomes: ['unknown', 'unknown']" in example(f"with_{framework}.py")
+
+
+def test_the_sign_up_agent(example):
+    lines = [line.split()[:4] for line in example("signup_agent.py").splitlines()]
+    assert ["create_account", "attempt", "2", "ok"] in lines and ["confirm_code", "attempt", "1", "ok"] in lines
+    assert lines[-1][:2] == ["1", "account,"]

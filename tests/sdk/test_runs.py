@@ -11,6 +11,7 @@ import pytest
 
 import rienda
 from rienda.core.errors import SetupError
+from rienda.sdk import runtime
 from tests import support
 from tests.support import eventually
 from tests.tools.support import statuses, unknowns
@@ -214,6 +215,56 @@ with rienda.run("doomed"):
     assert support.rienda("unknowns", "resolve", row["id"], "--did-not", env={"RIENDA_RUN": "x"}).returncode == 1
     cli("unknowns", "resolve", row["id"], "--did-not")
     assert note("pay").ok
+
+
+def test_a_process_killed_in_a_burst_loses_no_receipt_and_no_doubt():
+    child = python("""
+import os
+with rienda.run("doomed", max_tool_calls=5000):
+    note = rienda.tool(name="note")(lambda text: text == 300 and os.kill(os.getpid(), 9))
+    for number in range(999):
+        note(number)""")
+    child.communicate()
+    assert [note(300).status, note(299).status] == ["unknown", "ok"]
+    assert [row["status"] for row in cli("receipts", "--run", "doomed")] == ["ok"] * 300 + ["unknown"]
+    assert cli("runs", "doomed")[0]["tool_calls"] == 301
+
+
+def test_two_processes_in_bursts_never_have_one_effect_in_flight_together():
+    code = """
+import os, pathlib
+def enter(door):
+    os.mkdir(f"inside{door}"), time.sleep(0), os.rmdir(f"inside{door}")
+with rienda.run():
+    enter = rienda.tool(enter)
+    pathlib.Path(f"ready{os.getpid()}").touch()
+    while len(list(pathlib.Path().glob("ready*"))) < 2:
+        time.sleep(0.001)
+    print({enter(number % 2).status for number in range(200)})"""
+    assert [each.communicate()[0] for each in [python(code), python(code)]] == ["{'ok'}\n"] * 2
+
+
+def test_a_burst_heeds_a_doubt_the_deadline_and_a_stop_at_the_very_next_call(clock):
+    @rienda.tool
+    def pay(number):
+        if number == 50:
+            raise ConnectionResetError
+
+    with rienda.run():
+        outcomes = [pay(number).status for number in [*range(100), 50, 101]]
+    assert [(place, each) for place, each in enumerate(outcomes) if each != "ok"] == [
+        (50, "unknown"),
+        (100, "unknown"),
+    ]
+    with rienda.run(deadline_ms=60_000):
+        assert all(note(number).ok for number in range(100))
+        clock.advance(55)
+        assert note("late").status == "budget_exhausted"
+    with rienda.run() as run:
+        assert all(note(number).ok for number in range(100))
+        runtime.call(lambda services, caller: services.runs.stop_all())
+        assert note("next").status == "denied"
+    assert statuses(run) == ["ok"] * 100 + ["denied"]
 
 
 def test_a_forked_child_stays_in_the_run():

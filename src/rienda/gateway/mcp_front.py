@@ -86,7 +86,7 @@ class Front:
         if not (found := await self._servers.find(params.name)):
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name[:200]}.")
         call = self._contracted(caller, params, *found)
-        if not call.ref.named:
+        if not call.ref.named and self._desk.may_be_proposed(call.name):
             await self._desk.find_proposer(call.ref, call.name, call.arguments, {})
         if watched := await self._watching(call.ref):
             call.stop, watched.stop = watched.stop, None

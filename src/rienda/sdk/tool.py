@@ -50,7 +50,7 @@ async def guarded(
     host: Host = ThreadHost(engine) if blocking else LoopHost(engine)
     contract = _contract_of(engine.services.policy.tools.get(name, UNDECLARED), own)
     call = ToolCall(name, as_json(arguments), ref, contract, run, **details)
-    if not ref.named:
+    if not ref.named and engine.desk.may_be_proposed(name):
         await host.ask(engine.desk.find_proposer(ref, name, call.arguments, call.defaults))
     return await Execution(engine.desk, call, host).outcome()
 

@@ -1,4 +1,4 @@
-"""Side effects in flight, and those whose outcome nobody knows. An effect is a hash of a key, user, tool and arguments.
+"""Side effects in flight, and those whose outcome nobody knows. An effect is a key, a user and a call's hash.
 
 A call is written down before it runs, so that one whose process dies is unknown too.
 """
@@ -11,6 +11,7 @@ import msgspec
 
 from rienda.core.errors import Refusal
 from rienda.core.receipt import Receipt
+from rienda.store import tab
 from rienda.store.process import Process
 from rienda.store.sealing import Sealer
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 BLOCKED_FOR_S = 86_400
 REPLAYED_FOR_S = 900  # once the caller has been told that it happened
 MAX_RECEIPTS = 16
+WAITING = "?"
 
 
 class Unknown(msgspec.Struct, array_like=True):
@@ -34,6 +36,10 @@ class Unknown(msgspec.Struct, array_like=True):
     idempotency_key: str
     receipts: list[tuple[str, str]]  # (run, receipt) of each attempt that may have acted
     happened: bool = False  # learnt since, so a repeat is answered without being run
+
+    @property
+    def first_receipt(self) -> str:
+        return f"rcpt{self.id[4:]}"
 
     def public(self) -> dict[str, Any]:
         shown = ("id", "run_id", "key", "user", "tool", "arguments", "at", "idempotency_key")
@@ -51,7 +57,7 @@ _unpack = msgspec.msgpack.Decoder(Unknown).decode
 class Unknowns:
     def __init__(self, services: "Services") -> None:
         self._database, self._now, self._receipts = services.database, services.now, services.receipts
-        self._process = services.shared(Process)
+        self._process, self._recover_tabs = services.shared(Process), partial(tab.recover, services)
         self._sealer = Sealer(services.secret.derive("unknowns"))
         self.running: dict[str, Unknown] = {}  # in this process, by effect; the table speaks for the others
 
@@ -79,14 +85,14 @@ class Unknowns:
     def _adopt_orphans(self, connection: Connection, effect: str | None = None) -> bool:
         """Makes unknown what dead processes had in flight. Returns whether a live one has any."""
         which, parameters = ("effect != ''", ()) if effect is None else ("effect = ?", (effect,))
-        sql = f"select effect, process, id, body from tool_calls where {which} and body is not null and process != ?"
+        sql = f"select process, id, body from tool_calls where {which} and body is not null and process != ?"
         rows = connection.execute(sql, (*parameters, self._process.id)).fetchall()
-        dead = set(filter(self._process.has_died, {row[1] for row in rows}))
+        dead = set(filter(self._process.has_died, {row[0] for row in rows}))
         for *place, body in rows:
-            if place[1] in dead:
+            if place[0] in dead:
                 self._doubt(connection, self._read(body))
-                connection.execute("update tool_calls set body = null where (effect, process, id) = (?, ?, ?)", place)
-        return any(row[1] not in dead for row in rows)
+                connection.execute("update tool_calls set body = null where process = ? and id = ?", place)
+        return any(row[0] not in dead for row in rows)
 
     async def find(self, effect: str) -> Unknown | None:
         def work(connection: Connection) -> Unknown | None:
@@ -98,25 +104,32 @@ class Unknowns:
     async def begin(self, record: Unknown) -> Unknown | None:
         """Takes the sole right to this effect until `end`, and gives what an earlier call left unknown."""
 
-        def work(connection: Connection) -> Unknown | None:
-            if self._adopt_orphans(connection, record.effect):
-                raise StillRunning
-            if earlier := self._find(connection, "effect", record.effect):
-                record.idempotency_key = earlier.idempotency_key
-            row = record.effect, self._process.id, record.id, self.seal(record)
-            connection.execute("insert into tool_calls values (?, ?, ?, ?, null)", row)
-            return earlier
+        def work(connection: Connection) -> tuple[bool, Unknown | None]:
+            in_flight = self._adopt_orphans(connection, record.effect)
+            sql = "select 1 from credits where tool = ? and process != ?"
+            if free := not (in_flight or connection.execute(sql, (record.tool, self._process.id)).fetchone()):
+                earlier = self._find(connection, "effect", record.effect)
+                record.idempotency_key = earlier.idempotency_key if earlier else record.idempotency_key
+            # Even the row of a call that waits ends another process's credit, and keeps it from taking a new one.
+            row = (record.effect, self.seal(record)) if free else (WAITING, None)
+            sql = "insert or replace into tool_calls values (?, ?, ?, ?, null)"
+            connection.execute(sql, (self._process.id, record.first_receipt, *row))
+            return free, earlier if free else None
 
         if self.running.setdefault(record.effect, record) is not record:
             raise StillRunning
-        return await self._database.write(work)
+        await self._recover_tabs()
+        free, earlier = await self._database.write(work)
+        if not free:
+            raise StillRunning
+        return earlier
 
     async def end(self, record: Unknown, succeeded: bool) -> None:
         """Success settles earlier doubts too. Otherwise the call is unknown, if it has `receipts`."""
 
         def work(connection: Connection) -> None:
-            place = record.effect, self._process.id, record.id
-            connection.execute("delete from tool_calls where (effect, process, id) = (?, ?, ?)", place)
+            place = self._process.id, record.first_receipt
+            connection.execute("delete from tool_calls where process = ? and id = ?", place)
             if succeeded:
                 connection.execute("delete from unknowns where effect = ?", (record.effect,))
             elif record.receipts:
@@ -150,6 +163,7 @@ class Unknowns:
             connection.execute("delete from unknowns where id = ?", (record.id,))
 
     async def open(self) -> list[Unknown]:
+        await self._recover_tabs()
         await self._database.write(self._adopt_orphans)
         sql = "select body from unknowns where expires > ? order by id"
         found = await self._database.query(

@@ -10,6 +10,7 @@ from rienda.core.errors import Reason, Refusal, Stop, Stopped
 from rienda.core.hashing import new_id
 from rienda.core.ledger import Claim, Grant, Settlement
 from rienda.core.receipt import Receipt, Status
+from rienda.store.credit import Entry
 from rienda.store.tab import Slip
 from rienda.store.unknowns import StillRunning, Unknown
 from rienda.tools.call import Running, ToolCall
@@ -19,7 +20,8 @@ from rienda.tools.outcome import Outcome, as_text
 from rienda.tools.standing import standing
 
 KEPT_ARGUMENT_BYTES = 2048
-TWIN_POLL_S = 0.01
+POLL_S = 0.01
+CREDIT_POLLS = 200
 
 log = logging.getLogger("rienda")
 
@@ -44,7 +46,7 @@ class CallBooks:
             ref, receipt = call.ref, self.receipt
             self.record = Unknown(
                 f"unkn{self._own_id[4:]}",
-                desk.effect(call),
+                desk.effect(call, self._input_hash),
                 ref.id,
                 ref.owner,
                 ref.user,
@@ -77,9 +79,6 @@ class CallBooks:
             input_hash=self._input_hash,
         )
 
-    def _claim(self) -> Claim:
-        return Claim(self._call.ref, self.receipt, self._call.contract.cost, counted=not self.attempts, uses_tools=True)
-
     def _content(self, result: object) -> dict[str, object] | None:
         if not self._services.cashier.listeners:
             return None
@@ -92,9 +91,9 @@ class CallBooks:
         if not desk.tab or (record and desk.unknowns.running.setdefault(record.effect, record) is not record):
             return None
         effect, sealed = (record.effect, desk.unknowns.seal(record)) if record else ("", None)
-        self.slip = desk.tab.open(self._claim(), effect, sealed)
+        self.slip = desk.tab.open(self._call.ref, Entry(self.receipt, effect, sealed))
         if self.slip:
-            self.id = self.slip.grant.tool_call_id or self.id
+            self.id = self.receipt.tool_call_id or self.id
             return self.slip.grant
         if record:
             del desk.unknowns.running[record.effect]
@@ -104,7 +103,8 @@ class CallBooks:
     def succeed_on_tab(self, value: object) -> None:
         assert self.slip and self._desk.tab
         self._stamp("ok")
-        self._desk.tab.close(self.slip, False, self._content(value))
+        self.slip.content = self._content(value)
+        self._desk.tab.close(self.slip, succeeded=True)
         self.slip, self.attempts, self.is_closed = None, 1, True
         if self.record:
             del self._desk.unknowns.running[self.record.effect]
@@ -124,17 +124,25 @@ class CallBooks:
                 raise Stopped(stop)
             if self._services.now() >= give_up:
                 raise StillRunning
-            await asyncio.sleep(TWIN_POLL_S)
+            await asyncio.sleep(POLL_S)
 
     async def hold(self) -> Grant:
-        self.receipt.at, self._held = self._services.now(), True
-        try:
-            grant = await self._services.cashier.hold(self._claim())
-        except Refusal:
-            self._held = False
-            raise
-        self.id = grant.tool_call_id or self.id
-        return grant
+        call, tab, polls = self._call, self._desk.tab, 0
+        claim = Claim(call.ref, self.receipt, call.contract.cost, counted=not self.attempts, uses_tools=True)
+        while True:
+            may_get_back = tab and tab.has_counted_ahead(call.ref) and polls < CREDIT_POLLS
+            self.receipt.at, self._held = self._services.now(), True
+            try:
+                grant = await self._services.cashier.hold(claim)
+            except Refusal as refusal:
+                self._held = False
+                if not (may_get_back and isinstance(refusal, Stopped) and refusal.stop.reason is Reason.TOOL_CALLS):
+                    raise
+            else:
+                self.id = grant.tool_call_id or self.id
+                return grant
+            polls += 1
+            await asyncio.sleep(POLL_S)
 
     async def deadline(self) -> float | None:
         """For a status check, which is no attempt, and so holds nothing."""
@@ -151,7 +159,8 @@ class CallBooks:
         self.slip, self._held, self.receipt = None, False, self._new_receipt()
         try:
             if slip and self._desk.tab:
-                self._desk.tab.close(slip, bool(self.record), content)
+                slip.content = content
+                self._desk.tab.close(slip, succeeded=False)
             await self._desk.catch_up()
             if not slip:
                 await self._services.cashier.settle(Settlement(self._call.ref, receipt, content=content))

@@ -18,7 +18,6 @@ LATE_VALUES = 256
 RUNS_SEARCHED = 128
 
 _whole_floats = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n).decode
-_pack = msgspec.msgpack.Encoder().encode
 
 
 class Desk:
@@ -39,10 +38,14 @@ class Desk:
         """The same as `Secret.hash_call` gives for the model's proposal."""
         return self.services.secret.hash(b"%b\0%b" % (name.encode(), arguments))
 
-    def effect(self, call: ToolCall) -> str:
-        """A model that asks again may write 10.0 for 10."""
-        arguments = msgspec.json.encode(_whole_floats(call.arguments)) if b".0" in call.arguments else call.arguments
-        return self.services.secret.hash(_pack((call.ref.owner, call.ref.user, call.name, arguments)))
+    def effect(self, call: ToolCall, input_hash: str) -> str:
+        if b".0" in call.arguments:  # a model that asks again may write 10.0 for 10
+            input_hash = self.input_hash(call.name, msgspec.json.encode(_whole_floats(call.arguments)))
+        return f"{input_hash}/{call.ref.owner}/{call.ref.user}"
+
+    def may_be_proposed(self, name: str) -> bool:
+        """From any thread. It spares most calls `find_proposer`."""
+        return not self.tab or self.tab.recent_runs_mention(name, RUNS_SEARCHED)
 
     async def find_proposer(self, ref: RunRef, name: str, arguments: bytes, defaults: dict[str, Any]) -> None:
         """A call that names no run belongs to the recent run whose model has just proposed it, if there is one."""

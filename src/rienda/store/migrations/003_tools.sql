@@ -16,12 +16,15 @@ create table held_answers (request text primary key, body blob not null);
 
 -- Tool calls in flight. `effect` is empty for one without side effects; `pending` is booked if `process` dies.
 create table tool_calls (
-    effect text,
     process text,
-    id text,
+    id text,  -- of its first receipt
+    effect text,
     body blob,
     pending blob,
-    primary key (effect, process, id)
+    primary key (process, id)
 ) without rowid;
+
+-- Calls that `process` has counted ahead in the runs of `chain`. Those that it has made are in its journal.
+create table credits (process text primary key, tool text not null, chain blob not null, calls integer not null) without rowid;
 
 create table unknowns (effect text primary key, id text not null unique, expires real not null, body blob not null);
