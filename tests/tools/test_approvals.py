@@ -132,7 +132,7 @@ def test_a_retry_joins_the_approval_even_after_a_restart(configure, provider, po
 
     provider.script = script
     request = REQUEST | {"stream": stream, "messages": [{"role": "user", "content": f"Refund {REFUND['to']}"}]}
-    config = configure(provider, tools=GATED, pii={"enabled": True})
+    config = configure(provider, tools=GATED, pii={"entities": {"PERSON": False}})
     with GatewayProcess(config) as first:
         lost = pool.submit(send, first, 60)
         (approval,) = eventually(pending)
@@ -196,6 +196,8 @@ def test_only_another_admin_can_approve(gateway, pool):
     step = pool.submit(worker.step)
     eventually(pending)
     (listed,) = http.get(f"{gateway.url}/admin/approvals", headers={"x-rienda-key": boss}).json()["approvals"]
+    seen_by_agent = support.rienda("approvals", "list", env={"RIENDA_RUN": "r"}).stdout
+    assert listed["id"] in seen_by_agent and REFUND["to"] not in seen_by_agent
     assert support.rienda("approvals", "approve", listed["id"], env={"RIENDA_RUN": "r"}).returncode == 1
     codes = [admin(key, f"approvals/{listed['id']}/approve").status_code for key in (None, plain, agent, boss)]
     assert codes == [401, 403, 403, 200] and step.result().calls

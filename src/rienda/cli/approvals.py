@@ -1,12 +1,15 @@
 """`rienda approvals`."""
 
 import json
+import os
+from collections.abc import Sequence
 
 import click
 
 from rienda.cli.common import emit, json_option, print_table, require_admin, show_duration, with_services
 from rienda.services import Services
-from rienda.store.approvals import Approvals
+from rienda.store.approvals import Approval, Approvals
+from rienda.store.unknowns import Unknown
 
 
 @click.group()
@@ -19,13 +22,19 @@ def visible(arguments: str) -> str:
     return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in arguments)
 
 
+def hide_from_agents(calls: Sequence[Approval | Unknown]) -> None:
+    """Inside a run it is an agent that reads, and the arguments may be another's."""
+    for call in calls if os.environ.get("RIENDA_RUN") else ():
+        call.arguments = call.user = ""
+
+
 @approvals.command("list")
 @json_option
 @with_services
 async def list_approvals(services: Services, as_json: bool) -> None:
     """List the waiting calls, with their exact arguments."""
-    require_admin("see the calls that wait for approval")
     waiting = await services.shared(Approvals).pending()
+    hide_from_agents(waiting)
     if as_json:
         for approval in waiting:
             emit(approval.public())

@@ -2,7 +2,7 @@
 
 import click
 
-from rienda.cli.approvals import visible
+from rienda.cli.approvals import hide_from_agents, visible
 from rienda.cli.common import emit, json_option, print_table, require_admin, show_time, with_services
 from rienda.services import Services
 from rienda.store.unknowns import Unknowns
@@ -18,8 +18,8 @@ def unknowns() -> None:
 @with_services
 async def list_unknowns(services: Services, as_json: bool) -> None:
     """List the calls that may or may not have happened."""
-    require_admin("see unknown outcomes")
     found = await services.shared(Unknowns).open()
+    hide_from_agents(found)
     if as_json:
         for unknown in found:
             emit(unknown.public())

@@ -125,7 +125,8 @@ async def async_current() -> tuple[Runtime, Caller]:
 def close() -> None:
     """Closes every engine. The next call opens one again."""
     with _lock:
-        closing = [runtime.close() for runtime in list(_open)]
+        # Not `runtime.close()`: by the time the process exits, `weakref` has switched its finalizers off.
+        closing = [_close(*held[2]) for runtime in list(_open) if (held := runtime.close.detach())]
         _runtime.cache_clear()
     for future in filter(None, closing):
         future.result(CLOSE_S)

@@ -1,5 +1,7 @@
 """The guard that keeps a proposed call from the agent until a person has approved it."""
 
+import json
+
 import msgspec
 
 from rienda.core.call import Answer, ModelCall, Proceed
@@ -24,7 +26,9 @@ class Held(msgspec.Struct, array_like=True):
 class Gate:
     def __init__(self, services: Services, gated: frozenset[str]) -> None:
         self._services, self._gated, self._approver = services, gated, services.shared(Approver)
-        self._names = [msgspec.json.encode(name) for name in gated]
+        self._names = {
+            spelling for name in gated for spelling in (msgspec.json.encode(name), json.dumps(name).encode())
+        }
 
     async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
         if call.exiting or not call.request.wire.generates:
@@ -59,7 +63,7 @@ class Gate:
         if not (call.request.stream and call.request.offers_tools):
             return False
         offered = call.request.wire.frame(call.request)
-        return b"\\u" in offered or any(name in offered for name in self._names)
+        return any(name in offered for name in self._names)
 
     def _as_sent(self, call: ModelCall, answer: Answer) -> bytes:
         body = call.request.wire.render(call.request, answer)
