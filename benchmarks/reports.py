@@ -77,19 +77,24 @@ def write_run(connection, random, number, at):
 
 
 async def fill(config, receipts):
+    """Writes runs at this ledger's pace, from its last one until now."""
     async with Services(load_policy(config)) as services:
-        if not await services.runs.latest(1):
-            random, runs, now = Random(1), receipts // RECEIPTS_A_RUN, time.time()
-            for first in range(0, runs, 500):
+        random, gap = Random(1), DAYS * 86_400 / (receipts / RECEIPTS_A_RUN)
+        first, at = next(((seq, run.started) for seq, run in await services.runs.latest(1)), (0, 0))
+        number, at = first, max(at, time.time() - DAYS * 86_400)
 
-                def some(connection, first=first):
-                    for number in range(first, min(first + 500, runs)):
-                        write_run(connection, random, number, now - 10 - (1 - (number + 1) / runs) * DAYS * 86_400)
+        def some(connection):
+            nonlocal number, at
+            for _ in range(min(500, int((time.time() - at) / gap))):
+                write_run(connection, random, number, (at := at + gap) - RECEIPTS_A_RUN)
+                number += 1
 
-                await services.database.write(some)
-            began = time.process_time()
-            await services.shared(Follower).catch_up()
-            print(f"Adding up {receipts:,} receipts took {(time.process_time() - began) / receipts * 1e6:.1f} µs each.")
+        while at + gap < time.time():
+            await services.database.write(some)
+        began, added = time.process_time(), (number - first) * RECEIPTS_A_RUN
+        await services.shared(Follower).catch_up()
+        if not first:
+            print(f"Adding up {added:,} receipts took {(time.process_time() - began) / added * 1e6:.1f} µs each.")
 
 
 @contextmanager
@@ -151,7 +156,7 @@ def main():
         root = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         settings = stack.enter_context(SimulatedProvider()).settings() | {"key_budget": {"daily_cost": None}}
         folders = [root / str(size) for size in (SMALL, options.receipts)]
-        for folder in folders:
+        for folder in folders * 2:  # the second pass covers the time that the first took
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "rienda.yaml").write_text(json.dumps(settings))
             asyncio.run(fill(folder / "rienda.yaml", int(folder.name)))

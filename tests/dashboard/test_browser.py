@@ -76,7 +76,7 @@ def test_the_overview_agrees_with_the_receipts(page, busy):
 
 def test_a_loop_can_be_found_and_read_with_the_keyboard_alone(page, busy):
     sign_in(page, busy, "/dashboard/runs")
-    expect(page.locator(".runs tbody tr")).to_have_count(50)
+    expect(page.locator(".runs tbody tr")).to_have_count(25)
     page.keyboard.press("/")
     page.keyboard.type("reconc")
     expect(page.locator(".runs tbody tr")).to_have_count(3)

@@ -4,11 +4,12 @@ from random import Random
 
 import pytest
 
+from rienda.dashboard import finding
 from rienda.policy import load_policy
 from rienda.services import Services
 from rienda.store import run_search
 from rienda.store.rollups import DAY, MINUTE, NAMES_A_DAY, OTHER, Rollups
-from rienda.store.run_search import NEWEST, RunSearch
+from rienda.store.run_search import NEWEST
 from rienda.telemetry.follower import Follower
 from tests.support import write_policy
 from tests.telemetry.books import book, settlement
@@ -54,10 +55,10 @@ def test_names_past_the_limit_are_summed_together_and_old_sums_are_deleted(serve
     assert gateway.wait_for(rollups.total(0)).calls == 0
 
 
-def search(gateway, text, state="all", now=NOW):
+def search(gateway, text, state="all", find=finding.find_runs):
     names, cursor = [], NEWEST
     while cursor:
-        runs, cursor = gateway.wait_for(RunSearch(gateway.services.database).page(text, state, now, 4, cursor))
+        runs, cursor = gateway.wait_for(find(gateway.services, text, state, 4, cursor))
         names += [run.id for run in runs]
     return names
 
@@ -85,9 +86,25 @@ def test_runs_are_found_by_the_words_that_people_type(serve, text, expected):
     assert search(gateway, text) == expected
 
 
-def test_paging_finds_every_match_once_even_when_a_search_has_to_pause(serve, monkeypatch):
+@pytest.mark.parametrize("find", [finding.find_runs, finding.walk])
+def test_paging_finds_every_match_once_even_when_a_search_has_to_pause(serve, monkeypatch, find):
+    monkeypatch.setattr(finding, "READ_AT_ONCE", 5)
+    monkeypatch.setattr(finding, "MAX_READ", 15)
     monkeypatch.setattr(run_search, "MAX_STEPS", 7)
     gateway, random = serve(), Random(1)
     rows = [{"run_id": f"r{n}", "key": random.choice("ab"), "department": random.choice("xyz")} for n in range(80)]
     book(gateway, rows)
-    assert search(gateway, "a x") == [row["run_id"] for row in rows[::-1] if row["key"] + row["department"] == "ax"]
+    assert search(gateway, "a x", find=find) == [
+        row["run_id"] for row in rows[::-1] if row["key"] + row["department"] == "ax"
+    ]
+
+
+@pytest.mark.parametrize("find", [finding.find_runs, finding.walk])
+def test_runs_are_found_by_their_state(serve, find):
+    gateway = serve()
+    for name in ("first", "second", "third"):
+        gateway.ask(run=name)
+    gateway.wait_for(gateway.services.runs.stop(gateway.wait_for(gateway.services.ledger.run("/second"))))
+    assert search(gateway, "", "stopped", find) == ["second"]
+    assert search(gateway, "", "running", find) == ["third", "first"]
+    assert search(gateway, "first", "running", find) == ["first"]

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from rienda.core.errors import Reason
 from rienda.core.money import dollars, show_money
 from rienda.dashboard import inbox
+from rienda.dashboard.finding import find_runs
 from rienda.dashboard.render import Page, run_link
 from rienda.dashboard.visit import Visit, link
 from rienda.services import Services
 from rienda.store.rollups import DAY, HOUR, MINUTE, Dimension, Figures, Rollups, floor_to
-from rienda.store.run_search import RunSearch
 from rienda.telemetry.alarms import NEARLY, account_name, jumps
 from rienda.telemetry.reports import change
 
@@ -93,7 +93,10 @@ async def _concerns(services: Services, rollups: Rollups, waiting: inbox.Waiting
         yield Concern("bad", jump.text, link("/", range="1h", by="model" if jump.kind == "errors" else "key"))
     if approvals := waiting.approvals:
         yield Concern(
-            "warn", f"{approvals[0].tool}{_more(approvals)} waits for approval.", to_inbox, approvals[0].created
+            "warn",
+            f"A call to {approvals[0].tool}{_more(approvals)} waits for approval.",
+            to_inbox,
+            approvals[0].created,
         )
     if unknowns := waiting.unknowns:
         yield Concern(
@@ -109,7 +112,7 @@ async def _concerns(services: Services, rollups: Rollups, waiting: inbox.Waiting
         if (cap := own.get(name, services.policy.key_budget.daily())) and today.cost >= NEARLY * cap:
             text = f"{account_name(name)} has spent {today.cost / cap:.0%} of today's {show_money(cap)}."
             yield Concern("warn", text, link("/dashboard/runs", q=name))
-    for run in (await RunSearch(services.database).page("", "stopped", now, STOPS_SHOWN)).runs:
+    for run in (await find_runs(services, "", "stopped", STOPS_SHOWN)).runs:
         if run.stop and run.stop.reason is not Reason.OPERATOR and now - run.updated < STOPS_FRESH_S:
             why = f"in a loop on {run.stop.tool}" if run.stop.tool else f"({run.stop.reason.replace('_', ' ')})"
             yield Concern("warn", f"Run {run.id} was stopped {why}.", run_link(run.id, run.owner), run.updated)

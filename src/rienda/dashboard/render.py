@@ -91,6 +91,7 @@ _environment.globals |= {
 }
 _environment.filters |= {
     "money": _money,
+    "cents": lambda amount: "< $0.01" if 0 < amount < 10**7 else f"${dollars(amount):,.2f}",
     "span": _span,
     "compact": _compact,
     "exact": _exact,

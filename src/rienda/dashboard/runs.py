@@ -9,12 +9,13 @@ from rienda.core.errors import Reason
 from rienda.core.money import Nano
 from rienda.core.receipt import Receipt
 from rienda.core.run import Run
+from rienda.dashboard.finding import find_runs
 from rienda.dashboard.render import Page
 from rienda.dashboard.visit import Visit
 from rienda.store.contents import Contents
 from rienda.store.run_search import NEWEST, RunSearch, State
 
-RUNS_A_PAGE = 50
+RUNS_A_PAGE = 25
 STEPS_A_PAGE = 100
 AGENTS_SHOWN = 50
 MAX_SEARCH = 200
@@ -33,7 +34,7 @@ async def list_page(visit: Visit) -> Page:
     services, text = visit.services, visit.query.get("q", "").strip()[:MAX_SEARCH]
     state = cast(State, visit.choice("state", list(get_args(State)), "all"))
     cursor = visit.number("cursor", NEWEST)
-    found = await RunSearch(services.database).page(text, state, services.now(), RUNS_A_PAGE, cursor)
+    found = await find_runs(services, text, state, RUNS_A_PAGE, cursor)
     facts = {"found": found, "text": text, "state": state, "states": get_args(State), "first": cursor == NEWEST}
     return Page("runs", facts | {"all_stopped": await services.runs.all_stopped()})
 

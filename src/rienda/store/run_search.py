@@ -49,7 +49,7 @@ def period_of(at: float) -> int:
 
 
 @lru_cache(4096)
-def _words(*names: str | None) -> tuple[str, ...]:
+def words_of(*names: str | None) -> tuple[str, ...]:
     text = unicodedata.normalize("NFKD", " ".join(filter(None, names)).casefold())
     unaccented = "".join([each for each in text if not unicodedata.combining(each)])
     return tuple(dict.fromkeys(word[:40] for word in re.findall(r"[^\W_]+", unaccented)))
@@ -59,9 +59,9 @@ def index_runs(connection: Connection, mentions: Iterable[Mention]) -> None:
     rows = set()
     for owner, run_id, period, names in mentions:
         if found := connection.execute("select seq from runs where id = ? and owner = ?", (run_id, owner)).fetchone():
-            own = () if _INFERRED_ID(run_id) else _words(run_id)[:MAX_WORDS]
+            own = () if _INFERRED_ID(run_id) else words_of(run_id)[:MAX_WORDS]
             at = period * IDLE_AFTER_S
-            rows.update([(word, found[0], at) for word in (f" {period}", *own, *_words(owner, *names))])
+            rows.update([(word, found[0], at) for word in (f" {period}", *own, *words_of(owner, *names))])
     connection.executemany("insert or replace into run_words values (?, ?, ?)", sorted(rows))
 
 
@@ -93,7 +93,7 @@ class _Sources:
     def text(self, text: str) -> Source:
         sql = f"select seq from runs where id >= ? and id < ? order by id limit {MAX_ID_MATCHES}"
         by_id = self._listed(sql, text, text + LAST_CHARACTER)
-        words = [self._word_start(word) for word in _words(text)[:MAX_WORDS]]
+        words = [self._word_start(word) for word in words_of(text)[:MAX_WORDS]]
         return _either(by_id, self.each(words)) if words else by_id
 
     def state(self, state: State, now: float) -> Source:
