@@ -184,9 +184,9 @@ class Lane:
 
 def _said(answer: Answer, rewriter: Rewriter | None) -> list[str]:
     """The text, then each tool call."""
-    restore = rewriter.text if rewriter else str
-    calls = [f"{call.name} {canonical(restore(call.arguments)).decode()}" for call in answer.calls]
-    return [restore(answer.text), *sorted(calls)]
+    text, arguments = (rewriter.text, rewriter.arguments) if rewriter else (str, str)
+    calls = [f"{call.name} {canonical(arguments(call.arguments)).decode()}" for call in answer.calls]
+    return [text(answer.text), *sorted(calls)]
 
 
 def _agree(ours: Sequence[str], theirs: Sequence[str]) -> bool:
