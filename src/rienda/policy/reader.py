@@ -39,12 +39,12 @@ def _bare(kind: inspect.Type) -> inspect.Type:
     return kind.type if isinstance(kind, inspect.Metadata) else kind
 
 
-def _describe(kind: inspect.Type) -> str:
+def describe(kind: inspect.Type, bounds: bool = True) -> str:
     if isinstance(kind, inspect.Metadata):
-        return str((kind.extra_json_schema or {}).get("description") or _describe(kind.type))
+        return str((kind.extra_json_schema or {}).get("description") or describe(kind.type, bounds))
     if isinstance(kind, inspect.LiteralType):
         return " or ".join(f"`{value}`" for value in kind.values)
-    if isinstance(kind, inspect.IntType | inspect.FloatType) and kind.ge is not None:
+    if bounds and isinstance(kind, inspect.IntType | inspect.FloatType) and kind.ge is not None:
         return f"{_WANTED[type(kind)]} from {kind.ge:,}" + (f" to {kind.le:,}" if kind.le is not None else "")
     return _WANTED.get(type(kind), "empty")
 
@@ -106,7 +106,7 @@ class Reader(Generic[T]):
                 return self._list(node, choice, place)
             if isinstance(node, yaml.ScalarNode) and (value := self._scalar(node, choice)) is not None:
                 return value
-        wanted = " or ".join(_describe(choice) for choice in choices if not isinstance(choice, inspect.NoneType))
+        wanted = " or ".join(describe(choice) for choice in choices if not isinstance(choice, inspect.NoneType))
         self.fail(place, f"must be {wanted}.")
 
     def _list(self, node: yaml.SequenceNode, kind: inspect.Type, place: Place) -> Any:

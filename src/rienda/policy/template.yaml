@@ -39,5 +39,9 @@ key_budget:
 #   allow: [Ada Lovelace]
 # loops: {max_repeats: 3}    # also stop after 3 identical calls in a row, whatever they return
 
+# context: {max_tokens: 60000}    # cut a longer history down, old tool results first
+# outage:
+#   message: We can't answer right now. The team has been told.
+
 # telemetry: {phoenix: "http://127.0.0.1:6006"}    # or langfuse, or otlp_endpoint
 # alerts: {webhook: "https://example.com/hook"}
