@@ -1,5 +1,6 @@
 """Learns from lessons which cases may be served, so that no more than a stated share of hits is wrong."""
 
+from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
@@ -31,6 +32,7 @@ class Outcome(IntEnum):
     SAME = 0
     RIVAL = 1  # another neighbour's
     NEW = 2
+    UNCLEAR = 3  # it may be the same one in other words
 
 
 class Lesson(Struct, array_like=True, gc=False):
@@ -59,6 +61,11 @@ def _together(scores: Array) -> Any:
 
 
 def learn(lessons: Sequence[Lesson], error_rate: float) -> Rule:
+    # Unclear lessons are set aside. They might all be mistakes, so the clear ones must meet a rate that allows for it.
+    counts = Counter([lesson.outcome for lesson in lessons])
+    mistakes = counts[Outcome.RIVAL] + counts[Outcome.NEW] + 1
+    error_rate *= mistakes / (mistakes + counts[Outcome.UNCLEAR])
+    lessons = [lesson for lesson in lessons if lesson.outcome is not Outcome.UNCLEAR]
     sure = [lesson.outcome is Outcome.SAME for lesson in lessons if lesson.sure]
     rule = Rule(sure.count(False) < WRONG_SURE_HITS + error_rate * len(sure))
     if len(lessons) < LEAST_LESSONS:

@@ -150,8 +150,9 @@ LANGUAGES = _table(
 )
 # "tell" stands for a request that has no question word of its own, and then means "what".
 QUESTION_WORDS = _table(
-    """what which whats cual cuales 뭐 무엇 뭔 무슨 어때 어떤가요 어때요, how como 어떻 어떻게 방법 법, where donde 어디,
-    when cuando 언제, who whom quien quienes 누구 누가, why porque 왜, tell explain describe define 설명"""
+    """what which whats cual cuales 뭐 무엇 뭔 무슨 어때 어떤가요 어때요, how como 어떻 어떻게 방법 법,
+    where donde 어디, when cuando 언제, who whom quien quienes 누구 누가, why porque 왜,
+    tell explain describe define 설명"""
 )
 SYNONYMS = _table(
     """can could puedo puede podria 가능, must should debo debe deberia, your you yours tu tus usted,

@@ -13,8 +13,9 @@ from rienda.cache.verifier import opposed, replaced_word
 from rienda.store.vectors import Floats
 
 MAX_CHARS = 6000  # longer answers are the same only if they are equal
-LEAST_OVERLAP = 0.3
-LEAST_COSINE = 0.8
+LEAST_OVERLAP = 0.2
+DIFFERENT_COSINE, SAME_COSINE = 0.7, 0.83
+SHORT_FOR_WORDS, SHORT_FOR_FIGURES = 7, 25  # in words that say something
 ASIDE_WORDS = 3
 ASIDE_SHARE = 0.25
 PIECE_CHARS = 400
@@ -79,18 +80,19 @@ def _is_aside(own: list[Sentence], whole: Gist) -> bool:
     )
 
 
-def _contradict(a: Reading, b: Reading) -> bool:
-    """A rewording may add a fact or leave one out. Each having a fact that the other lacks is a contradiction."""
+def _clash(*facts: tuple[set[str], set[str]]) -> bool:
+    """A rewording may add a fact or leave one out. Only each having a fact that the other lacks is a clash."""
+    return any(mine - theirs and theirs - mine for mine, theirs in facts)
 
-    def facts(this: Reading, other: Reading) -> list[set[str]]:
-        return [set(this.numbers), this.dates, this.units, set(this.placeholders), this.names - set(other.stems)]
 
-    if any(mine - theirs and theirs - mine for mine, theirs in zip(facts(a, b), facts(b, a), strict=True)):
-        return True
-    denied = (
-        set(a.negated) & set(b.content) if not b.negated else set(b.negated) & set(a.content) if not a.negated else None
-    )
-    return bool(denied) or opposed(a, b) or replaced_word(a, b) is not None
+def _figures_clash(a: Reading, b: Reading) -> bool:
+    return _clash((set(a.numbers), set(b.numbers)), (a.dates, b.dates), (set(a.placeholders), set(b.placeholders)))
+
+
+def _words_clash(a: Reading, b: Reading) -> bool:
+    denied = any(not other.negated and set(this.negated) & set(other.content) for this, other in ((a, b), (b, a)))
+    names = a.names - set(b.stems), b.names - set(a.stems)
+    return denied or _clash(names, (a.units, b.units)) or opposed(a, b) or replaced_word(a, b) is not None
 
 
 def _pieces(text: str) -> list[str]:
@@ -99,8 +101,8 @@ def _pieces(text: str) -> list[str]:
     return [text[start : start + PIECE_CHARS] for start in starts.astype(int)]
 
 
-async def same_answer(a: Gist, b: Gist, embed: Embed) -> bool:
-    """In doubt it says no, which costs savings and never a wrong hit."""
+async def same_answer(a: Gist, b: Gist, embed: Embed) -> bool | None:
+    """None if it can't tell."""
     if a.text == b.text:
         return True
     if overlap(a.words, b.words) < LEAST_OVERLAP or {a.verdict, b.verdict} == {True, False}:
@@ -108,11 +110,26 @@ async def same_answer(a: Gist, b: Gist, embed: Embed) -> bool:
     own_a, own_b = _own_part(a, b), _own_part(b, a)
     if _is_aside(own_a, a) and _is_aside(own_b, b):
         return True
+    if not own_a or not own_b:  # one says all that the other does, and more
+        return None
     text_a, text_b = (" ".join([each.text for each in own]) for own in (own_a, own_b))
     words_a, words_b = (frozenset([word for each in own for word in each.words]) for own in (own_a, own_b))
-    if overlap(words_a, words_b) < LEAST_OVERLAP or _contradict(read(text_a), read(text_b)):
+    if overlap(words_a, words_b) < LEAST_OVERLAP:
         return False
-    vectors = [(await embed(_pieces(text))).mean(axis=0) for text in (text_a, text_b, UNRELATED)]
+    # The longer two texts are, the likelier it is that they clash over something beside the point.
+    readings, length = (read(text_a), read(text_b)), max(len(words_a), len(words_b))
+    figures_clash, words_clash = _figures_clash(*readings), _words_clash(*readings)
+    if (figures_clash and length <= SHORT_FOR_FIGURES) or (words_clash and length <= SHORT_FOR_WORDS):
+        return False
+    cosine = await _cosine(text_a, text_b, embed)
+    if cosine < DIFFERENT_COSINE:
+        return False
+    return True if cosine >= SAME_COSINE and not figures_clash and not words_clash else None
+
+
+async def _cosine(a: str, b: str, embed: Embed) -> float:
+    """On a scale where an unrelated text has 0, since some embedders find any two texts rather alike."""
+    vectors = [(await embed(_pieces(text))).mean(axis=0) for text in (a, b, UNRELATED)]
     this, other, unrelated = (vector / np.linalg.norm(vector) for vector in vectors)
-    floor = max(float(this @ unrelated), 0)  # some embedders find any two texts rather alike
-    return float(this @ other) - floor >= LEAST_COSINE * (1 - floor)
+    floor = float(np.clip(this @ unrelated, 0, 0.99))
+    return (float(this @ other) - floor) / (1 - floor)

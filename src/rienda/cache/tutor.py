@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from rienda.cache.evidence import Case
 from rienda.cache.learner import Lesson, Outcome, Rule, learn
-from rienda.cache.sameness import gist, overlap, same_answer
+from rienda.cache.sameness import Gist, gist, overlap, same_answer
 from rienda.core.call import Caller
 from rienda.core.memo import Memo
 from rienda.embedding import Embedder
@@ -17,10 +17,11 @@ from rienda.store.cache import Asked, CacheStore, Entry
 from rienda.store.vectors import Floats
 
 LESSONS_USED = 4000
-RIVALS_JUDGED = 3
+WORDINGS_JUDGED = RIVALS_JUDGED = 3
 MAX_BACKLOG = 200  # answers waiting to be judged; past it, some go unjudged
 APPLICATIONS = 2000
 LEAST_NEWS = 10  # lessons of this process between two fits
+NEWS_SHARE = 0.025
 FIT_EVERY_S = 5  # for those of other processes
 
 _decode = msgspec.msgpack.Decoder(Lesson).decode
@@ -76,42 +77,59 @@ class Tutor:
 
     async def _mark(self, homework: Homework) -> None:
         entry, case = homework.entry, homework.case
-        nearest = {each.family: each.id for each in reversed(homework.neighbours)}
-        if chosen := case and homework.neighbours[case.neighbour]:
-            nearest[chosen.family] = chosen.id
-        stored = [found for each in nearest.values() if (found := await self._store.get(each, 0))]
-        alike = await self._alike(entry.answer, stored, chosen.id if chosen else None, homework.caller)
-        if alike:
-            await self._store.unite([*(each.family for each in alike), entry.family])
-        if not (case and chosen and any(each.id == chosen.id for each in stored)):
+        chosen = homework.neighbours[case.neighbour] if case else None
+        verdicts = await self._judge(homework, chosen)
+        if families := [family for family, same in verdicts.items() if same]:
+            await self._store.unite([*families, entry.family])
+        if not (case and chosen and chosen.family in verdicts):
             return
-        same = any(each.id == chosen.id for each in alike)
+        same = verdicts[chosen.family]
         if homework.audited:
-            await self._store.count(entry.model, {"audits": 1, "wrong": not same})
-        if not case.figures:  # a fixed threshold chose it
-            return
-        outcome = Outcome.SAME if same else Outcome.RIVAL if alike else Outcome.NEW
-        lesson = Lesson(case.figures, case.sure, outcome, 1 / self._settings.audit_share if homework.audited else 1)
-        await self._store.add_lesson(homework.audience, msgspec.msgpack.encode(lesson))
-        progress = self._progress_of(homework.audience)
-        progress.news += 1
-        if progress.news >= max(LEAST_NEWS, progress.lessons / 40) or (homework.audited and not same):
-            await self._fit(homework.audience)
+            await self._store.count(entry.model, {"audits": 1, "wrong": same is False, "unclear": same is None})
+        if case.figures:  # a fixed threshold has none
+            wrong = Outcome.RIVAL if families else Outcome.NEW
+            outcome = Outcome.UNCLEAR if same is None else Outcome.SAME if same else wrong
+            weight = 1 / self._settings.audit_share if homework.audited else 1
+            urgent = homework.audited and same is False
+            await self._teach(homework.audience, Lesson(case.figures, case.sure, outcome, weight), urgent)
 
-    async def _alike(self, answer: str, stored: list[Entry], chosen: int | None, caller: Caller) -> list[Entry]:
-        """The entries whose answer is this one. Only the chosen one and the likeliest rivals are judged in full."""
+    async def _judge(self, homework: Homework, chosen: Asked | None) -> dict[int, bool | None]:
+        """By family, whether the new answer is theirs: for the chosen one's, and for the likeliest others."""
 
         async def embed(texts: Sequence[str]) -> Floats:
-            known = self._vectors.get(key := tuple(texts))
-            return self._vectors.put(key, await self._embedder.embed(texts, caller)) if known is None else known
+            if (known := self._vectors.get(key := tuple(texts))) is not None:
+                return known
+            return self._vectors.put(key, await self._embedder.embed(texts, homework.caller))
 
-        new, *gists = await asyncio.to_thread(lambda: [gist(text) for text in (answer, *(e.answer for e in stored))])
-        ranked = sorted(zip(stored, gists, strict=True), key=lambda pair: -overlap(new.words, pair[1].words))
-        return [
-            entry
-            for place, (entry, old) in enumerate(ranked)
-            if (place < RIVALS_JUDGED or entry.id == chosen) and await same_answer(new, old, embed)
-        ]
+        nearest = {each.family: each for each in reversed(homework.neighbours)}
+        wordings = []
+        if chosen:  # an answer that is unlike one of its wordings may be like another
+            nearest.pop(chosen.family)
+            wordings = [
+                chosen,
+                *(each for each in homework.neighbours if each.family == chosen.family and each != chosen),
+            ]
+        kin, rivals = await self._gists(wordings[:WORDINGS_JUDGED]), await self._gists(list(nearest.values()))
+        new = await asyncio.to_thread(gist, homework.entry.answer)
+        rivals.sort(key=lambda rival: -overlap(new.words, rival[1].words))
+        verdicts: dict[int, bool | None] = {}
+        for family, old in kin + rivals[:RIVALS_JUDGED]:
+            if not verdicts.get(family):
+                same = await same_answer(new, old, embed)
+                verdicts[family] = verdicts.get(family, False) if same is False else same
+        return verdicts
+
+    async def _gists(self, neighbours: list[Asked]) -> list[tuple[int, Gist]]:
+        """The family and answer of those that are still stored."""
+        stored = [(each.family, entry) for each in neighbours if (entry := await self._store.get(each.id, 0))]
+        return await asyncio.to_thread(lambda: [(family, gist(entry.answer)) for family, entry in stored])
+
+    async def _teach(self, audience: str, lesson: Lesson, urgent: bool) -> None:
+        await self._store.add_lesson(audience, msgspec.msgpack.encode(lesson))
+        progress = self._progress_of(audience)
+        progress.news += 1
+        if urgent or progress.news >= max(LEAST_NEWS, progress.lessons * NEWS_SHARE):
+            await self._fit(audience)
 
     async def _fit(self, audience: str) -> None:
         progress, last = self._progress_of(audience), await self._store.last_lesson(audience)

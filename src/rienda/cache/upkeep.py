@@ -22,7 +22,8 @@ class Figures(Struct):
     saved: float = 0  # dollars
     audits: int = 0
     wrong: int = 0
-    error_rate: float | None = None  # of semantic hits, by the audits
+    unclear: int = 0
+    error_rate: float | None = None  # of semantic hits, by the audits whose outcome was clear
     error_rate_at_most: float | None = None  # with 95% confidence
     faults: int = 0
 
@@ -39,9 +40,9 @@ async def figures(services: Services) -> list[Figures]:
         found.append(each := Figures(model, **counts))
         hits = each.exact_hits + each.semantic_hits
         each.hit_rate, each.saved = hits / (hits + each.misses or 1), dollars(counts["saved"])
-        if each.audits:
-            each.error_rate = each.wrong / each.audits
-            each.error_rate_at_most = _wilson_bound(each.error_rate, each.audits)
+        if clear := each.audits - each.unclear:
+            each.error_rate = each.wrong / clear
+            each.error_rate_at_most = _wilson_bound(each.error_rate, clear)
     return found
 
 

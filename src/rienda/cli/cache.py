@@ -20,6 +20,13 @@ def cache(context: click.Context, config: str | None, as_json: bool) -> None:
         context.invoke(stats, config=config, as_json=as_json)
 
 
+def _audits(figures: upkeep.Figures) -> str:
+    if figures.error_rate is None:
+        return "none yet"
+    clear = figures.audits - figures.unclear
+    return f"{figures.wrong:,} of {clear:,} ({figures.error_rate:.1%}, at most {figures.error_rate_at_most:.1%})"
+
+
 @cache.command()
 @json_option
 @with_services
@@ -39,9 +46,7 @@ async def stats(services: Services, as_json: bool) -> None:
             f"{each.misses:,}",
             f"{each.hit_rate:.1%}",
             show_money(nano(each.saved)),
-            f"{each.wrong:,} of {each.audits:,} ({each.error_rate:.1%}, at most {each.error_rate_at_most:.1%})"
-            if each.audits
-            else "none yet",
+            _audits(each),
             each.faults or "",
         )
         for each in found

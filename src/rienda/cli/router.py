@@ -103,7 +103,7 @@ def train(policy: Policy, file: Path, out: Path, weak_cost: float, as_json: bool
 def score(policy: Policy, path: Path | None, as_json: bool) -> None:
     """Turn each {"prompt": …} line of standard input into {"score": …}, higher for the strong model."""
     embedding.check(policy)
-    from rienda.routing.examples import Prompt, describe, json_lines
+    from rienda.routing.examples import Prompt, embed, json_lines
     from rienda.routing.router import load
 
     trained = load(policy, path)
@@ -111,8 +111,8 @@ def score(policy: Policy, path: Path | None, as_json: bool) -> None:
 
     async def run() -> None:
         async with _services(policy) as services:
-            while batch := list(islice(prompts, 1 if sys.stdin.isatty() else BATCH)):
-                for value in trained.scores(*await describe(services, batch)).tolist():
+            while batch := [row.prompt for row in islice(prompts, 1 if sys.stdin.isatty() else BATCH)]:
+                for value in trained.scores(batch, await embed(services, batch)).tolist():
                     emit({"score": round(value, 6)})
                 sys.stdout.flush()
 

@@ -6,7 +6,7 @@ from rienda import embedding
 from rienda.core.call import Answer, ModelCall, Proceed
 from rienda.policy.cache import Route
 from rienda.routing.router import router_for
-from rienda.routing.shape import shape, shorten
+from rienda.routing.shape import shorten
 from rienda.routing.share import Share
 from rienda.services import Services
 from rienda.store.routes import RoutedRuns
@@ -75,5 +75,5 @@ class Chooser:
         messages = (request.wire.message(item) for item in reversed(request.items))
         prompt = next((message.text for message in messages if message.role == "user" and message.text), "")
         vectors = await self._embedder.embed([shorten(prompt)], call.caller)
-        (score,) = self._routers[request.model].scores(vectors, shape(prompt)[None])
+        (score,) = self._routers[request.model].scores([prompt], vectors)
         return self._shares[request.model].wants_strong(float(score))

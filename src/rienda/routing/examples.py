@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from rienda import embedding
 from rienda.core.call import Caller
 from rienda.core.errors import SetupError
-from rienda.routing.router import Array, Router, embedder_name
-from rienda.routing.shape import shape, shorten
+from rienda.routing.router import Router, embedder_name
+from rienda.routing.shape import shorten
 from rienda.routing.training import Curve, curve, train
 from rienda.services import Services
 
 LEAST_EXAMPLES = 20
-MAX_EXAMPLES = 200_000
+MAX_EXAMPLES = 50_000
 
 Outcome = bool | Annotated[float, Meta(ge=0, le=1)]
 
@@ -81,13 +81,12 @@ def read_examples(path: Path) -> list[Example]:
     return examples
 
 
-async def describe(services: Services, rows: Sequence[Prompt]) -> tuple[NDArray[np.float32], Array]:
-    """The prompts' vectors and shapes."""
-    vectors = await services.shared(embedding.embedder).embed([shorten(row.prompt) for row in rows], Caller())
-    return vectors, np.array([shape(row.prompt) for row in rows])
+async def embed(services: Services, prompts: Sequence[str]) -> NDArray[np.float32]:
+    return await services.shared(embedding.embedder).embed(list(map(shorten, prompts)), Caller())
 
 
 async def learn(services: Services, examples: Sequence[Example]) -> tuple[Router, Curve]:
+    prompts = [example.prompt for example in examples]
     weak, strong = np.array([(example.weak_ok, example.strong_ok) for example in examples], float).T
-    router, unseen = train(embedder_name(services.policy), *await describe(services, examples), strong - weak)
+    router, unseen = train(embedder_name(services.policy), prompts, await embed(services, prompts), strong - weak)
     return router, curve(unseen, weak, strong)

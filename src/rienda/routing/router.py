@@ -1,5 +1,7 @@
 """A trained router, and its file: JSON, so that loading one runs no code."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -13,32 +15,37 @@ from rienda.models import source
 from rienda.policy import Policy
 from rienda.policy.cache import Route
 from rienda.policy.schema import UNLISTED
+from rienda.routing.shape import shape, vocabulary
 
 DEFAULT = Path(__file__).with_name("default.json")
-FORMAT = 1  # raise it when `shape` changes
+FORMAT = 1  # raise it when `features` changes
+WORDS_SCALE, SHAPE_SCALE = 1.4, 0.12  # beside an embedding of length 1
 MOST_DEVIATIONS = 4  # a prompt unlike any in training must not get a wild score
 
 Array = NDArray[np.float64]
 
 
-class Router(Struct):
+class Router(Struct, dict=True):
     format: int
     embedder: str
     examples: int
     shape_mean: list[float]
     shape_spread: list[float]
-    shape_weights: list[float]
-    vector_weights: list[float]
+    weights: list[float]
     constant: float
     usual: list[float]  # a spread of the examples' scores
 
-    def scores(self, vectors: NDArray[np.float32], shapes: Array) -> Array:
+    @cached_property
+    def _weights(self) -> Array:
+        return np.array(self.weights)
+
+    def scores(self, prompts: Sequence[str], vectors: NDArray[np.float32]) -> Array:
         """How much likelier the strong model is to be right than the weak one."""
-        if vectors.shape[1] != len(self.vector_weights):
+        shapes = np.array([shape(prompt) for prompt in prompts])
+        rows = features(prompts, vectors, (shapes - self.shape_mean) / self.shape_spread)
+        if rows.shape[1] != len(self.weights):
             raise SetupError(f"The router was trained on vectors of another size than {self.embedder} gives now.")
-        standard = standardise(shapes, np.array(self.shape_mean), np.array(self.shape_spread))
-        scores: Array = vectors @ np.array(self.vector_weights) + standard @ self.shape_weights + self.constant
-        return scores
+        return rows @ self._weights + self.constant
 
     def save(self, path: Path) -> None:
         try:
@@ -47,8 +54,11 @@ class Router(Struct):
             raise SetupError(f"Can't write {path}: {error.strerror}.") from None
 
 
-def standardise(shapes: Array, mean: Array, spread: Array) -> Array:
-    return np.clip((shapes - mean) / spread, -MOST_DEVIATIONS, MOST_DEVIATIONS)
+def features(prompts: Sequence[str], vectors: NDArray[np.float32], standard_shapes: Array) -> Array:
+    words = np.array([vocabulary(prompt) for prompt in prompts])
+    return np.hstack(
+        [vectors, WORDS_SCALE * words, SHAPE_SCALE * standard_shapes.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)]
+    )
 
 
 def embedder_name(policy: Policy) -> str:

@@ -1,11 +1,13 @@
-"""A prompt's shape: what an embedding doesn't show of how much work it is."""
+"""A prompt's shape and words: what an embedding doesn't show of how much work it is."""
 
 import re
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 MAX_CHARS = 4000  # of a longer prompt, the start and the end are read
+WORD_BUCKETS = 1024
 
 _WORD = re.compile(r"\w+")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
@@ -42,3 +44,10 @@ def shape(prompt: str) -> NDArray[np.float64]:
     counts += [len(pattern.findall(text)) for pattern in _COUNTED]
     ratios = [len(set(words)) / (len(words) + 1), digits / (len(text) + 1), len(text) / (len(words) + 1)]
     return np.concatenate([np.log1p(counts), ratios])
+
+
+def vocabulary(prompt: str) -> NDArray[np.float64]:
+    """Which words it has, hashed into a vector of length 1. Unlike the embedding, this reaches a long prompt's end."""
+    hashes = np.array([crc32(word.encode()) for word in set(_WORD.findall(shorten(prompt).lower()))], np.int64)
+    counts = np.bincount(hashes % WORD_BUCKETS, (hashes >> 31) * 2 - 1, WORD_BUCKETS)
+    return counts / max(float(np.linalg.norm(counts)), 1)

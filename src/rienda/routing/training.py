@@ -1,14 +1,15 @@
 """Fits a router to a team's outcomes, and measures it on them without flattery."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from rienda.routing.router import FORMAT, Array, Router, standardise
+from rienda.routing.router import FORMAT, Array, Router, features
+from rienda.routing.shape import shape
 
 PENALTIES = np.geomspace(3, 1000, 11)
-SHAPE_SCALES = (0.07, 0.12, 0.2)  # of a standardised figure, beside an embedding of length 1
-FOLDS = 10
 # In an order that stays even when the first ones are dropped.
 USUAL_QUANTILES = np.arange(1, 22) * 0.618034 % 1
 
@@ -32,40 +33,24 @@ def curve(scores: Array, weak: Array, strong: Array) -> Curve:
     )
 
 
-def train(embedder: str, vectors: NDArray[np.float32], shapes: Array, gains: Array) -> tuple[Router, Array]:
+def train(embedder: str, prompts: Sequence[str], vectors: NDArray[np.float32], gains: Array) -> tuple[Router, Array]:
     """Ridge regression on the gain from the strong model. Also gives each example's score from a fit without it."""
+    shapes, count = np.array([shape(prompt) for prompt in prompts]), len(prompts)
     mean, spread = shapes.mean(axis=0), shapes.std(axis=0) + 0.01
-    standard = standardise(shapes, mean, spread)
-    trials = []
-    for scale in SHAPE_SCALES:
-        rows = np.hstack([vectors, standard * scale])
-        trials += [
-            (error, scale, penalty) for error, penalty in zip(_left_out_errors(rows, gains), PENALTIES, strict=True)
-        ]
-    _, scale, penalty = min(trials)
-    rows = np.hstack([vectors, standard * scale])
+    rows = features(prompts, vectors, (shapes - mean) / spread)
+    centre, targets = rows.mean(axis=0), gains - gains.mean()
+    rows -= centre
 
-    unseen, folds = np.empty(len(gains)), np.arange(len(gains)) % FOLDS
-    for fold in range(FOLDS):
-        # Without the constant, which is lower for a fold whose own gains are higher.
-        held = folds == fold
-        unseen[held] = (rows[held] - rows.mean(axis=0)) @ _ridge(rows[~held], gains[~held], penalty)
-    weights, size = _ridge(rows, gains, penalty), vectors.shape[1]
-    constant = gains.mean() - rows.mean(axis=0) @ weights
-    usual = np.quantile(rows @ weights + constant, USUAL_QUANTILES)
-    parts = mean, spread, weights[size:] * scale, weights[:size], constant, usual
-    return Router(FORMAT, embedder, len(gains), *(part.round(6).tolist() for part in parts)), unseen
+    # One decomposition gives the fit for every penalty, and the error of leaving each example out of it.
+    basis, sizes, axes = np.linalg.svd(rows, full_matrices=False)
+    turned, shrink = basis * sizes, 1 / (sizes[:, None] ** 2 + PENALTIES)
+    fits = shrink * (targets @ turned)[:, None]
+    errors = (targets[:, None] - turned @ fits) / (1 - 1 / count - turned**2 @ shrink)
+    best = (errors**2).mean(axis=0).argmin()
+    weights = fits[:, best] @ axes
+    # Leaving out a high gain lowers the others' mean, which would rank that example lower than it deserves.
+    unseen = gains - errors[:, best] + targets / (count - 1)
 
-
-def _ridge(rows: Array, gains: Array, penalty: float) -> Array:
-    centred = rows - rows.mean(axis=0)
-    return np.linalg.solve(centred.T @ centred + penalty * np.eye(rows.shape[1]), centred.T @ gains)
-
-
-def _left_out_errors(rows: Array, gains: Array) -> Array:
-    """The mean squared error of leaving each example out, for every penalty, from one decomposition."""
-    basis, sizes, _ = np.linalg.svd(rows - rows.mean(axis=0), full_matrices=False)
-    kept = sizes[:, None] ** 2 / (sizes[:, None] ** 2 + PENALTIES)
-    residuals = (gains - gains.mean())[:, None] - basis @ (kept * (basis.T @ gains)[:, None])
-    errors: Array = ((residuals / (1 - 1 / len(gains) - basis**2 @ kept)) ** 2).mean(axis=0)
-    return errors
+    usual = np.quantile(rows @ weights + gains.mean(), USUAL_QUANTILES)
+    parts = mean, spread, weights, gains.mean() - centre @ weights, usual
+    return Router(FORMAT, embedder, count, *(part.round(6).tolist() for part in parts)), unseen

@@ -102,7 +102,7 @@ class CacheStore:
         await self._database.write(work)
 
     async def figures(self, since: float = 0) -> dict[str, Counter[str]]:
-        """By model: entries, bytes, exact_hits, semantic_hits, misses, saved, audits, wrong, faults."""
+        """By model: entries, bytes, exact_hits, semantic_hits, misses, saved, audits, wrong, unclear, faults."""
 
         def work(connection: Connection) -> dict[str, Counter[str]]:
             found = defaultdict[str, Counter[str]](Counter)

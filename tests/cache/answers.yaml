@@ -1,0 +1,50 @@
+# Model-written and model-labelled. Each list is one answer in several wordings; lists that stand together are close in topic.
+- - To reset your password, open the sign-in page and choose "Forgot password". We will email you a link that is valid for 30 minutes.
+  - Go to the sign-in page and click "Forgot password". You'll get an email with a reset link, which works for 30 minutes.
+  - 'Sure! Select "Forgot password" on the sign-in page, and a link to reset your password will be sent by email. It expires after 30 minutes.'
+- - To change your password, open Settings, choose Security, and enter your current password followed by the new one.
+  - Go to Settings and then Security. Type your current password, then the new password you want.
+  - You can change your password under Security in Settings. You will need to enter the current password first.
+- - To change your email address, open Settings, choose Profile, and enter the new address. We will send a link to confirm it.
+  - Go to Settings and then Profile, and type your new email address. Confirm it with the link that we send.
+  - You can update your email address under Profile in Settings. A confirmation link is sent to the new address.
+- - New cards are sent by post and usually arrive within 5 business days. You can track the delivery in the app.
+  - Your card should arrive by post in about 5 business days, and the app lets you track its delivery.
+  - Delivery of a new card normally takes 5 business days. Open the app to track it.
+- - Refunds usually arrive within 5 business days. They go back to the card that you paid with.
+  - Your refund is returned to the card you used to pay, normally in 5 business days.
+  - It takes about 5 business days for a refund to show up on the card that was used for the payment.
+- - Refunds usually arrive within 14 business days. They go back to the card that you paid with.
+- - If your card is lost or stolen, freeze it in the app at once and order a replacement. Check your recent payments for any that you don't recognise.
+  - 'Freeze the lost card in the app right away. Then order a replacement, and look through recent payments for anything you do not recognise.'
+  - First, freeze your card in the app so that nobody can use it. After that you can order a replacement card and review your recent payments.
+- - If your card is declined, check in the app that it isn't frozen and that your balance covers the payment. Then try again.
+  - A declined card is usually frozen or short of balance. Check both in the app and try the payment again.
+  - Open the app and make sure that the card is not frozen and that you have enough balance for the payment, then retry.
+- - To activate your card, open the app, tap Cards, and enter the last four digits. It is ready to use at once.
+  - Open the app and tap Cards, then type the card's last four digits to activate it. You can use it immediately.
+- - Yes, you can cancel your subscription at any time from the billing page.
+  - Yes. A subscription can be cancelled whenever you like on the billing page.
+- - No, you cannot cancel your subscription from the billing page.
+- - You can pause your subscription at any time from the billing page.
+- - Photosynthesis is how plants use sunlight to turn water and carbon dioxide into glucose, releasing oxygen.
+  - In photosynthesis, plants convert carbon dioxide and water into glucose and oxygen, using the energy of sunlight.
+- - Respiration is how cells use oxygen to turn glucose into energy, releasing water and carbon dioxide.
+  - In respiration, cells break down glucose with oxygen to get energy, and give off carbon dioxide and water.
+- - The capital of Australia is Canberra.
+  - Canberra is the capital city of Australia.
+- - The capital of Austria is Vienna.
+- - Thank you for writing to Acme support, where every customer matters to us. Your parcel has left our warehouse and is on its way. If there is more that we can do for you, reply to this message at any time of day.
+- - Thank you for writing to Acme support, where every customer matters to us. Your invoice is attached to the order in your account. If there is more that we can do for you, reply to this message at any time of day.
+- - Para restablecer tu contraseña, abre la página de inicio y pulsa en recuperar contraseña. Te enviaremos un enlace por correo.
+  - Ve a la página de inicio y elige recuperar contraseña. Recibirás un correo con un enlace para restablecerla.
+- - Para eliminar tu cuenta, abre la página de ajustes y pulsa en eliminar cuenta. Te enviaremos un enlace por correo.
+  - Ve a la página de ajustes y elige eliminar cuenta. Recibirás un correo con un enlace para confirmarlo.
+- - El envío tarda 3 días laborables y es gratuito en pedidos de más de 50 euros.
+  - Los pedidos llegan en 3 días laborables. Si gastas más de 50 euros, el envío es gratuito.
+- - 비밀번호를 재설정하려면 로그인 화면에서 비밀번호 찾기를 누르세요. 이메일로 재설정 링크를 보내 드립니다.
+  - 로그인 화면의 비밀번호 찾기를 선택하시면 재설정 링크가 이메일로 발송됩니다.
+- - 계정을 삭제하려면 설정 화면에서 회원 탈퇴를 누르세요. 이메일로 확인 링크를 보내 드립니다.
+  - 설정 화면의 회원 탈퇴를 선택하시면 확인 링크가 이메일로 발송되고 계정이 삭제됩니다.
+- - 배송은 보통 3일 걸리며, 앱에서 배송 상태를 확인할 수 있습니다.
+  - 주문하신 상품은 보통 3일 안에 배송됩니다. 배송 상태는 앱에서 확인하세요.
