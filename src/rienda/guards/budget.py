@@ -22,6 +22,7 @@ LEAST_USEFUL_TOKENS = 64
 GUESSED_MAX_OUTPUT = 16_384  # for a model whose own limit nobody has told us
 MODEST_MAX_OUTPUT = 4096  # for one that refused that guess
 UNSEEN_OUTPUT_TOKENS = 1024  # what a provider may go on to write before it notices a hang-up
+UNSEEN_TOKENS_A_SECOND = 300  # reasoning is billed whether or not it is shown, and only its time gives it away
 
 _NAMES_THE_LIMIT = re.compile(rb"max_(completion_|output_)?tokens|maximum context length").search
 
@@ -88,20 +89,21 @@ class Budget:
         call.attempt = attempt = Attempt(
             body, self._watch.over(grant, patience), call.hold_all or grant.tool_calls_left == 0
         )
-        sent_at = attempt.flight.heard_at
+        clock = asyncio.get_running_loop().time
+        sent_at = clock()
         try:
             with attempt.flight:
                 answer = await send(call)
         except BaseException as error:
-            await self._settle_failure(call, claim, grant, worst, error)
+            await self._settle_failure(call, claim, grant, worst, error, clock() - sent_at)
             raise
 
-        receipt, stop = claim.receipt, None
-        receipt.details["provider_ms"] = round((self._now() - sent_at) * 1000, 1)
+        receipt, stop, seconds = claim.receipt, None, clock() - sent_at
+        receipt.details["provider_ms"] = round(seconds * 1000, 1)
         if answer.usage:
             _count(receipt, answer.usage, target)
         elif request.wire.billed:
-            _estimate(receipt, grant, worst, len(f"{answer.text}{answer.reasoning}{answer.calls or ''}".encode()))
+            _estimate(receipt, grant, worst, _written(f"{answer.text}{answer.reasoning}{answer.calls or ''}", seconds))
         if limit and answer.finish == "length" and not call.exiting:
             call.outlet.headers["x-rienda-stop"], stop = "cost", grant.last_money
             if answer.calls:
@@ -164,7 +166,7 @@ class Budget:
         return Proposal(proposed.id, proposed.name, self._secret.hash_call(proposed.name, arguments), self._now())
 
     async def _settle_failure(
-        self, call: ModelCall, claim: Claim, grant: Grant, worst: WorstCase, error: BaseException
+        self, call: ModelCall, claim: Claim, grant: Grant, worst: WorstCase, error: BaseException, seconds: float
     ) -> None:
         receipt, stop = claim.receipt, error.stop if isinstance(error, Stopped) else None
         if isinstance(error, Refusal):
@@ -175,8 +177,8 @@ class Budget:
         receipt.status = "timeout" if timed_out else status_of(stop) if stop else "error"
         if not isinstance(error, ProviderError) or error.accepted:
             # Of an answer that isn't streamed we saw nothing, so all of it may have been written.
-            seen = len("".join(call.attempt.produced).encode()) if call.attempt else 0
-            _estimate(receipt, grant, worst, seen + UNSEEN_OUTPUT_TOKENS if seen else grant.tokens)
+            seen = "".join(call.attempt.produced) if call.attempt else ""
+            _estimate(receipt, grant, worst, _written(seen, seconds) + UNSEEN_OUTPUT_TOKENS if seen else grant.tokens)
         await self._cashier.settle(self._settlement(call, receipt, stop), call)
 
     def _settlement(self, call: ModelCall, receipt: Receipt, stop: Stop | None) -> Settlement:
@@ -197,6 +199,11 @@ def _count(receipt: Receipt, usage: Usage, target: Target) -> None:
     receipt.cost = target.price.cost(usage)
     receipt.input_tokens, receipt.cached_tokens = usage.input, usage.cache_read
     receipt.output_tokens, receipt.reasoning_tokens = usage.output, usage.reasoning
+
+
+def _written(seen: str, seconds: float) -> int:
+    """The most tokens that a model can have written, where the provider doesn't say."""
+    return len(seen.encode()) + ceil(seconds * UNSEEN_TOKENS_A_SECOND)
 
 
 def _estimate(receipt: Receipt, grant: Grant, worst: WorstCase, output_tokens: int) -> None:
