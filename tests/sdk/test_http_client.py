@@ -54,6 +54,17 @@ def test_model_calls_and_tools_are_one_run_with_no_server(configure, provider, p
     assert run.cost == pytest.approx(provider.bill)
 
 
+@pytest.mark.parametrize(("polling", "stop"), [(False, "loop"), (True, "tool_calls")])
+def test_the_loop_guard_knows_a_tool_that_its_decorator_calls_polling(configure, provider, polling, stop):
+    configure(provider)
+    name = f"status_{polling}"
+    provider.script = lambda received: Reply("Unfinished.", [(name, {})])
+    status = rienda.tool(name=name, polling=polling)(lambda: "running")
+    with rienda.run(max_tool_calls=10) as run:
+        agent_for(provider.url).work(lambda name, arguments: status().text)
+    assert run.stop_reason == stop
+
+
 def test_with_no_settings_a_call_goes_where_the_client_points_with_its_own_key(configure, provider):
     client = client_for(provider.url)
     client.chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": "hi"}])

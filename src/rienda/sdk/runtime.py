@@ -84,7 +84,7 @@ def _runtime(source: settings.Source) -> Runtime:
 
 def runtime_of(source: settings.Source) -> Runtime:
     with _lock:
-        return _runtime(source)
+        return _runtime(source._replace(polling=frozenset(settings.polling_tools)))
 
 
 def current() -> tuple[Runtime, Caller]:

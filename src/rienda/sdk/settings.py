@@ -25,6 +25,10 @@ class Source(NamedTuple):
     file: File | None
     data_dir: str = ""  # in place of the file's own
     contracts: tuple[File, ...] = ()
+    polling: frozenset[str] = frozenset()
+
+
+polling_tools: set[str] = set()  # declared so by their decorators, of which the loop guard must be told
 
 
 def _file(path: str | os.PathLike[str]) -> File:
@@ -75,6 +79,8 @@ def _is_contract(policy: Policy) -> bool:
 def policy_of(source: Source) -> Policy:
     policy = _read(source.file) if source.file else Policy()
     tools = dict(policy.tools)
+    for name in source.polling:
+        tools[name] = _over(tools.get(name, Tool()), Tool(polling=True))
     for contract in source.contracts:
         for name, tool in _read(contract).tools.items():
             tools[name] = _over(tool, tools.get(name, Tool()))

@@ -12,6 +12,7 @@ from rienda.policy.section import nearest
 from rienda.policy.tools import Tool
 from rienda.sdk import context, runtime
 from rienda.sdk.hosts import LoopHost, ThreadHost, complete
+from rienda.sdk.settings import polling_tools
 from rienda.tools.arguments import KEY, Parameters, as_json
 from rienda.tools.call import Host, ToolCall
 from rienda.tools.contract import UNDECLARED, contract_of
@@ -78,6 +79,7 @@ def tool(
     max_attempts: int | None = None,
     side_effects: bool | None = None,
     approval: bool | None = None,
+    polling: bool | None = None,
     cost: float | None = None,
     status_check: Callable[..., Any] | None = None,
 ) -> Decorator: ...
@@ -103,6 +105,8 @@ def _decorate(name: str | None, own: Tool, check: Callable[..., Any] | None, fun
         raise TypeError("rienda.tool takes a function that returns its result. Its settings are keywords.")
     if not (name := name or getattr(function, "__name__", None)):
         raise TypeError("This callable has no name, so give it one: rienda.tool(name=…).")
+    if own.polling:
+        polling_tools.add(name)
     parameters, blocking = Parameters(function), not _is_async(function)
     ask = check and _status_check(check, blocking)
 

@@ -29,10 +29,10 @@ from rienda.store.receipts import insert_receipt
 if TYPE_CHECKING:
     from rienda.services import Services
 
-BURST_S = 0.002  # a call that comes this soon after a like one is part of a burst
+BURST_S = 0.01  # a call that comes this soon after a like one is part of a burst
 CREDIT_S = 0.025
 MIN_CREDIT, MAX_CREDIT = 4, 512
-CREDIT_SHARE = 8  # at most an eighth of a run's remaining calls is ever counted ahead
+CREDIT_SHARE = 4  # at most a quarter of a run's remaining calls is ever counted ahead
 
 _TABLES = ("tool_calls", "unknowns", "approvals")
 _IS_UNKNOWN = "select 1 from unknowns where effect = ?1"

@@ -3,7 +3,7 @@
 import errno
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 MAX_CAUSES = 8
 MAX_MESSAGE = 500
@@ -101,7 +101,9 @@ def _http_status(error: BaseException) -> int | None:
 
 
 def _retry_after(error: BaseException, now: float) -> float:
-    headers = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None) or {}
+    headers: Any = getattr(error, "headers", None) or getattr(getattr(error, "response", None), "headers", None)
+    if not hasattr(headers, "get"):
+        return 0
     value = str(headers.get("Retry-After") or headers.get("retry-after") or 0)
     with suppress(ValueError):
         return max(0, float(value))
