@@ -12,11 +12,12 @@ from rienda.core.placeholder import HASH_CHARS
 from rienda.core.request import Answer
 from rienda.privacy.masker import Masker
 from rienda.privacy.restorer import Restorer, Shapes
+from rienda.store.shadow import ShadowPairs
 from rienda.testing import Reply
 from rienda.testing.streams import in_pieces
 from rienda.wire import sse
 from tests.privacy.helpers import answer_of, detector, echo, placeholders, sent
-from tests.support import STATUS_ERRORS, every_protocol, http, streamed_or_not
+from tests.support import STATUS_ERRORS, eventually, every_protocol, http, streamed_or_not
 
 TEXT = "Tell 김민수 and José García (jose@example.com) about Ana Ruiz, please"
 STRAY = "PERSON_0123456789ab"
@@ -206,6 +207,17 @@ def test_a_second_stray_is_an_error(serve, provider, protocol, stream):
     with pytest.raises(STATUS_ERRORS, match="stands for nothing"):
         serve().agent(protocol, stream, retries=2).step()
     assert len(provider.received) == 2
+
+
+def test_a_shadow_copy_may_use_the_live_calls_placeholders(serve, provider):
+    provider.script = lambda received: Reply(tools=[("search", {"who": placeholders(received.last_text)})])
+    model = provider.settings()["models"]["m"]
+    gateway = serve(models={"m": model | {"shadow": {"model": "small", "share": 1}}, "small": model})
+    gateway.agent(task="Find Maria Lopez.").step()
+    store, trial = ShadowPairs(gateway.services.database), gateway.services.policy.models["m"].shadow.trial("m")
+    (pair,) = eventually(lambda: gateway.wait_for(store.pairs(trial)))
+    assert pair.agrees
+    assert [each.request.model for each in provider.received] == ["m", "small"]
 
 
 def test_an_identifier_that_looks_like_a_placeholder_passes(serve, provider):

@@ -26,6 +26,8 @@ OPENAI_KEY, GITHUB_KEY = "sk-" + "proj-Zx81kLmQ0pRt7VbN3cYw5HgA", "ghp_" + "a1B2
         ("PERSON", "My name is «Michael Jordan», and no, not that one."),
         ("PERSON", "Apellidos: «Castillo Del Río».\nLocalidad: Sevilla."),
         ("PERSON", 'Export\r\n\r\nID;First Name;SURNAME\r\n1;«Sky»;«Page»\r\n\r\n2;«Hope»;"«Bell»"\r\n'),
+        ("PERSON", "Import these: surname,plan\n«Page»,basic\n«Bell»,pro"),
+        ("PERSON", '{"csv": "surname,plan\\n«Page»,basic\\n«Bell»,pro"}'),
         ("PERSON", "| name | plan |\n| --- | --- |\n| «Marie Curie» | basic |\n| «Tom Baker» | pro |"),
         ("EMAIL_ADDRESS", "Write to <«ana.ruiz+shop@example.co.uk»>."),
         ("EMAIL_ADDRESS", "메일은«minsu@example.kr»입니다"),
@@ -65,6 +67,8 @@ def test_finds(kind, text):
     [
         "Who was Marie Curie?",
         "¿Quién fue Gabriel García Márquez?",
+        "Did Alexander the Great, J.K. Rowling or salvador dali ever meet Martin Luther King Jr.?",
+        "세종대왕의 업적을 알려줘.",
         "이순신은 누구인가요?",
         "Order 4111111111111111 and order #1234567890 shipped; tracking number 9400 1000 0000 0000 0000 00.",
         "2026-01-04T11:30:18.123456Z 2026-01-04 11:30:18 1767526218 1767526218123 04.01.2026 1990-2020",
@@ -76,6 +80,7 @@ def test_finds(kind, text):
         "git@github.com:org/repo.git icon@2x.png react@18.2.0 @pytest.fixture",
         '{"Maria": 1, "first_name": null, "last_name": "string", "email": ""}',
         '{"name": "Wireless Keyboard", "price": 1234567.89, "item_id": "6117189161"}',
+        'FIELDS = [\n    "first_name",\n    "email",\n    "age",\n]\ndef f(\n    surname, age,\n    city, plan,\n):',
         "name,price\nDesk Lamp,12\nOffice Chair,80\n",
         "The sum of 12 15 18 21 is less than 1 000 000 or 1.234.567, and pi is 3.14159265.",
         "api_key = load_key_from_the_environment(); task-management-dashboard-v2; sk-learn-is-not-a-key-at-all",
@@ -93,6 +98,11 @@ def test_a_name_is_found_wherever_a_long_text_is_cut_into_windows():
     for cut in range(7870, 8220, 9):
         text = f"{filler[:cut]}. Please call Maria Lopez today. {filler[:400]}"
         assert found(text) == [("PERSON", "Maria Lopez")]
+
+
+def test_a_long_row_of_names_is_masked_whole():
+    text = "Guests: " + "Maria Lopez Peter Novak Anna Kowalski John Smith " * 9
+    assert " ".join(name for _, name in found(text)) == text[8:-1]
 
 
 def test_many_values_are_all_found_again():

@@ -11,7 +11,7 @@ from xxhash import xxh3_128_intdigest
 from rienda.core.memo import Memo
 from rienda.policy.pii import Entity
 from rienda.privacy import records
-from rienda.privacy.famous import is_famous
+from rienda.privacy.famous import without_famous
 from rienda.privacy.identifiers import RULES, Rule, always
 from rienda.privacy.recall import fold
 from rienda.privacy.view import Span, View
@@ -87,15 +87,14 @@ class Detector:
 def _settle_names(text: str, spans: list[Span]) -> list[Span]:
     """A doubtful field in which a name was found is one name, however famous. In prose the famous are let through."""
     names = sorted(span for span in spans if span.type == "PERSON")
-    return [span for span in spans if span.type != "PERSON" or not is_famous(text, span)] + [
-        span._replace(type="PERSON")
+
+    def is_named(field: Span) -> bool:
+        within = names[bisect_left(names, (field.start,)) : bisect_left(names, (field.end,))]
+        return 2 * sum(name.end - name.start for name in within) >= field.end - field.start
+
+    fields = [
+        Span(span.start, span.end, "PERSON")
         for span in spans
-        if span.type in (records.MAYBE_PERSON, records.PERSON_FIELD) and _is_named(text, span, names)
+        if span.type == records.PERSON_FIELD or (span.type == records.MAYBE_PERSON and is_named(span))
     ]
-
-
-def _is_named(text: str, field: Span, names: list[Span]) -> bool:
-    if field.type == records.PERSON_FIELD:
-        return True
-    within: Iterable[Span] = names[bisect_left(names, (field.start,)) : bisect_left(names, (field.end,))]
-    return 2 * sum(name.end - name.start for name in within) >= field.end - field.start
+    return [span for span in spans if span.type != "PERSON"] + without_famous(text, names) + fields

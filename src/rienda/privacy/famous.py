@@ -5,7 +5,10 @@ import unicodedata
 from functools import cache
 from importlib.resources import files
 
-from rienda.privacy.view import Span
+from ahocorasick_rs import AhoCorasick, MatchKind
+
+from rienda.privacy.recall import fold
+from rienda.privacy.view import Span, is_within
 
 # After these, a famous name is somebody else's too.
 _INTRODUCED = re.compile(
@@ -14,17 +17,23 @@ _INTRODUCED = re.compile(
 ).search
 
 
-def _plain(name: str) -> str:
-    return "".join(filter(str.isalpha, unicodedata.normalize("NFKD", name.casefold())))
+def _spellings(name: str) -> set[str]:
+    unaccented = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name)))
+    joined = name.replace(" ", "") if name >= "가" else re.sub(r"\. (?=\w\.)", ".", name)
+    return {name, unaccented, joined, name.replace(".", "")}
 
 
 @cache
-def _names() -> frozenset[str]:
+def _automaton() -> AhoCorasick:
     lines = (files("rienda.privacy") / "famous.txt").read_text("utf-8").splitlines()
-    return frozenset(_plain(name) for line in lines if not line.startswith("#") for name in line.split(","))
+    names = [fold(name) for line in lines if not line.startswith("#") for name in line.split(", ")]
+    return AhoCorasick(sorted({each for name in names for each in _spellings(name)}), MatchKind.LeftmostLongest)
 
 
-def is_famous(text: str, span: Span) -> bool:
-    return _plain(text[span.start : span.end]) in _names() and not _INTRODUCED(
-        text, max(span.start - 20, 0), span.start
-    )
+def without_famous(text: str, names: list[Span]) -> list[Span]:
+    places = [
+        (start, end)
+        for _, start, end in (_automaton().find_matches_as_indexes(fold(text)) if names else ())
+        if not _INTRODUCED(text, max(start - 20, 0), start)
+    ]
+    return [name for name in names if not is_within(name, places)]

@@ -1,7 +1,6 @@
 """Replaces the personal data in the texts of one request, and remembers what stands for what."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from hashlib import blake2s
 
@@ -11,12 +10,12 @@ from rienda.policy.pii import Entity
 from rienda.privacy.detector import Detector
 from rienda.privacy.recall import Recall, fold
 from rienda.privacy.values import JSON_STRING, Quoting, Value, Values, escaped, is_json, unescaped
-from rienda.privacy.view import Span, View
+from rienda.privacy.view import Span, View, is_within
 
 DEFAULT_KEPT = 4
 
 _scalars = re.compile(rf"{JSON_STRING}|-?\d[\d.eE+-]*").finditer
-_is_key = re.compile(r'"\s*:').match
+_ends_key = re.compile(r'"\s*:').match
 _escapes = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.").finditer
 
 
@@ -63,14 +62,11 @@ class Masker:
         free = [each.span() for each in PLACEHOLDER.finditer(text)] if re.search("_[0-9a-f]{12}", text) else []
         free = sorted([*free, *self._detector.allowed(text)])
 
-        def is_exempt(span: Span) -> bool:
-            place = bisect_right(free, (span.start, len(text))) - 1
-            if place >= 0 and free[place][1] >= span.end:
-                return True
+        def is_key(span: Span) -> bool:
             is_word = span.type == "PERSON" and text[span.start : span.end].isalpha() and text[span.start] < "가"
-            return is_word and text[span.start - 1 : span.start] == '"' and bool(_is_key(text, span.end))
+            return is_word and text[span.start - 1 : span.start] == '"' and bool(_ends_key(text, span.end))
 
-        return [span for span in spans if not is_exempt(span)]
+        return [span for span in spans if not is_within(span, free) and not is_key(span)]
 
     def _merged(self, spans: list[Span]) -> list[Span]:
         entities = self._detector.entities

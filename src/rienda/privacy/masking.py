@@ -133,7 +133,8 @@ class Masking:
     async def _restore_calls(
         self, call: ModelCall, proceed: Proceed, masked: Request, answer: Answer, values: Values
     ) -> Answer:
-        if strays := self._strays(masked, answer, values):
+        # A shadow copy comes already masked, and no agent acts on its answer.
+        if "shadow" not in call.details and (strays := self._strays(masked, answer, values)):
             begun = call.outlet.spoken
             call.request, call.ready = unstreamed(masked) if begun else masked.copy(), None
             call.request.items.append(masked.wire.text_item("user", SECOND_CHANCE.format(strays=", ".join(strays[:5]))))

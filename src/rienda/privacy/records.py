@@ -27,9 +27,11 @@ _COLUMNS = {
 }
 _HEADINGS = [(kind, re.compile(keys, re.IGNORECASE).fullmatch) for kind, keys in _COLUMNS.items()]
 
+_ANY_HEADING = "|".join(_COLUMNS.values())
+
 # For RE2. Each finds only the key or the heading: what follows it is read below.
 FIELD = rf"""(?i)(?:{_PERSON_KEYS}|{_MAYBE_KEYS})["'*]{{0,2}} ?[:=>]"""
-HEADER = rf"""(?im)(?:^|[,;\t|]) *"?(?:{"|".join(_COLUMNS.values())})"? *(?:[,;\t|]|\r?$)"""
+HEADER = rf"""(?im)(?:(?:^|[,;\t|]) *"?(?:{_ANY_HEADING})"?|: *"?(?:{_ANY_HEADING})) *(?:[,;\t|]|\r?$)"""
 
 _IS_PERSON_KEY = re.compile(_PERSON_KEYS, re.IGNORECASE).match
 _VALUE = re.compile(
@@ -44,6 +46,7 @@ _IS_FILLER = re.compile(
 ).fullmatch
 _IS_NUMBER = re.compile(r"[+(]?[A-Z]?\d(?:[ ().-]{0,2}\d){6,18}-?[A-Z]?").fullmatch
 _IS_HEADING = re.compile(r"[\w .#/()%$€?'-]{0,48}").fullmatch
+_LEAD_IN = re.compile(r""".*: *(?:["'](?![^"',;]*["']))?""").match  # as in `Here it is: ` or `{"csv": "`
 _CELLS = {mark: re.compile(rf' *(?:"((?:[^"]|"")*)"|([^{mark}]*))[^{mark}]*[{mark}]?').finditer for mark in ",;\t|"}
 MAX_LINE = 20_000
 SAMPLE = 12
@@ -77,7 +80,8 @@ def _line_end(text: str, start: int) -> int:
 def _columns(text: str, start: int, end: int, mark: str) -> dict[int, str]:
     """The kinds of the columns that hold personal data, if this line is a header."""
     headings = [text[first:last] for first, last in _cells(text, start, end, mark)]
-    if not all(map(_IS_HEADING, headings)):
+    is_code = text[start] in " \t" and text[start:end].rstrip().endswith(",")  # a list of fields, over several lines
+    if is_code or sum(map(bool, headings)) < 2 or not all(map(_IS_HEADING, headings)):
         return {}
     return {place: kind for place, heading in enumerate(headings) for kind, fits in _HEADINGS if fits(heading)}
 
@@ -93,6 +97,8 @@ class Tables:
         if start < self._read_to:
             return []
         start = text.rfind("\n", self._read_to, end) + 1 or self._read_to
+        if lead_in := _LEAD_IN(text, start, end):
+            start = lead_in.end()
         self._read_to = end = _line_end(text, start)
         mark = max(_CELLS, key=lambda each: text.count(each, start, end))
         marks = text.count(mark, start, end)

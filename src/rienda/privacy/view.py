@@ -11,6 +11,12 @@ class Span(NamedTuple):
     type: str
 
 
+def is_within(span: Span, places: list[tuple[int, int]]) -> bool:
+    """Whether one of these sorted (start, end) places covers all of the span."""
+    index = bisect_left(places, (span.start + 1,))
+    return index > 0 and places[index - 1][1] >= span.end
+
+
 _LOOK_ALIKES = {
     **{chr(point): chr(point - 0xFEE0) for point in range(0xFF01, 0xFF5F)},  # full-width
     **dict.fromkeys("\u00a0\u2007\u2009\u202f\u3000", " "),

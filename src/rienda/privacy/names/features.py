@@ -11,7 +11,7 @@ Array = np.ndarray[Any, Any]
 SPACE, LETTER, DIGIT, SIGN, BREAK, HANGUL = range(6)
 MAX_CHARS = 8192
 LONGEST_KOREAN_WORD = 6
-KOREAN_FACTS = 6
+KOREAN_FACTS = 8
 STEPS = 8  # the lexicon holds whole numbers: so many to one unit
 
 _PAD = " " * LONGEST_KOREAN_WORD
@@ -27,7 +27,6 @@ class Tokens(NamedTuple):
     starts: Array
     ends: Array
     kinds: Array
-    capital: Array
     keys: Array  # [6, tokens]: hashes of the token, of four of its parts, and of its shape
     korean: Array | None  # [lengths, tokens]: hashes of the words that may begin at each token
 
@@ -63,11 +62,13 @@ class Alphabet:
             korean = hashes(starts, starts + _LENGTHS, np.uint64(0))
 
         capitals = self._capitals.take(points, mode="clip")
-        capital, inner_capital = capitals[starts], capitals[ends - 1] & (lengths > 1)
+        counted = capitals.cumsum()
+        later = counted[ends - 1] - counted[starts]
+        case = capitals[starts] * 4 + (later > 0) * 2 + (later == lengths - 1)
         glued = (kind[starts - 1] != SPACE) * 2 + (kind[ends] != SPACE)
-        shape = ((np.minimum(lengths, 7) * 4 + glued) * 4 + capital * 2 + inner_capital) * 8 + kinds
+        shape = ((np.minimum(lengths, 7) * 4 + glued) * 8 + case) * 8 + kinds
         keys = np.vstack([hashes(first, last, _SALTS), shape.astype(np.uint32)])
-        return Tokens(starts - len(_PAD), ends - len(_PAD), kinds, capital, keys, korean)
+        return Tokens(starts - len(_PAD), ends - len(_PAD), kinds, keys, korean)
 
 
 def rows_of(keys: Array, known: Array) -> Array:

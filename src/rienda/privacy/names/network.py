@@ -7,7 +7,8 @@ import numpy as np
 from rienda.privacy.names.features import Array, Tokens, korean_facts, rows_of
 
 DILATIONS = (1, 2, 4, 1)
-REACH = sum(DILATIONS)  # how many tokens on each side bear on a token's label
+DOUBT = 0.05  # the layers run only round tokens that are at least this likely to be in a name by themselves
+NEIGHBOURS, CONTEXT = 2, 7  # how many tokens on each side of those are labelled too, and how many are read
 
 # BLAS gives a product of more rows to several threads, which then spin and cost more than they save.
 _BLOCK = 8
@@ -25,9 +26,22 @@ class Network:
         self._keys, self._embeddings = weights["keys"], weights["embeddings"]
         self._entry, self._layers, self._exit = weights["entry"], weights["layers"], weights["exit"]
         self._biases, self._exit_bias = weights["biases"], weights["exit_bias"]
+        self._gate, self._gate_limit = weights["gate"], np.log(DOUBT / (1 - DOUBT)) - weights["gate_bias"]
 
-    def chances(self, tokens: Tokens) -> Array:
-        """[tokens, 3]: outside a name, at its beginning, further in."""
+    def chances(self, tokens: Tokens) -> tuple[Array, Array]:
+        """The places of the tokens that may be in a name, and for each [outside one, at its beginning, further in]."""
+        count = len(tokens.starts)
+        state = self._alone(tokens)
+        doubtful = _product(state, self._gate)[:count, 0] > self._gate_limit
+        if not doubtful.any():
+            return np.zeros(0, np.intp), np.zeros((0, 3), np.float32)
+        read = np.flatnonzero(_near(doubtful, CONTEXT))
+        judged = _near(doubtful, NEIGHBOURS)[read]
+        odds = np.exp(self._in_context(state[read])[judged].clip(-40, 40))
+        return read[judged], odds / odds.sum(axis=1, keepdims=True)
+
+    def _alone(self, tokens: Tokens) -> Array:
+        """What each token is, without its neighbours."""
         count = len(tokens.starts)
         known = [
             self._embeddings.take(rows_of(tokens.keys, self._keys), axis=0).sum(axis=0, dtype=np.int16),
@@ -35,18 +49,27 @@ class Network:
         ]
         if tokens.korean is not None:
             known.append(korean_facts(self._korean.take(rows_of(tokens.korean, self._korean_keys), axis=0)))
-        rows, width, margin = count + -count % _BLOCK, sum(each.shape[1] for each in known), max(DILATIONS)
-        inputs = np.zeros((rows, width), np.float32)
+        inputs = np.zeros((count + -count % _BLOCK, sum(each.shape[1] for each in known)), np.float32)
         np.concatenate(known, axis=1, out=inputs[:count])
+        state = _product(inputs, self._entry[: inputs.shape[1]])
+        state += self._biases[0]
+        np.maximum(state, 0, out=state)
+        return state
 
-        padded = np.zeros((rows + 2 * margin, self._entry.shape[1]), np.float32)
+    def _in_context(self, alone: Array) -> Array:
+        count, margin = len(alone), max(DILATIONS)
+        rows = count + -count % _BLOCK
+        padded = np.zeros((rows + 2 * margin, alone.shape[1]), np.float32)
         state = padded[margin : margin + count]
-        np.maximum(_product(inputs, self._entry[:width])[:count] + self._biases[0], 0, out=state)
+        state[:] = alone
         for step, weights, bias in zip(DILATIONS, self._layers, self._biases[1:], strict=True):
-            around = np.hstack([padded[margin + shift : margin + shift + rows] for shift in (-step, 0, step)])
-            change = _product(around, weights)[:count]
+            around = [padded[margin + shift : margin + shift + rows] for shift in (-step, 0, step)]
+            change = _product(np.concatenate(around, axis=1), weights)[:count]
             change += bias
             state += np.maximum(change, 0, out=change)
-        odds = np.exp(np.clip(_product(padded[margin:-margin], self._exit)[:count] + self._exit_bias, -40, 40))
-        chances: Array = odds / odds.sum(axis=1, keepdims=True)
-        return chances
+        scores: Array = _product(padded[margin:-margin], self._exit)[:count] + self._exit_bias
+        return scores
+
+
+def _near(marked: Array, reach: int) -> Array:
+    return np.convolve(marked, np.ones(2 * reach + 1, bool))[reach:-reach]

@@ -1,31 +1,35 @@
 """Finds people's names in English, Spanish and Korean text."""
 
 import re
-from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
 import numpy as np
 
-from rienda.privacy.names.features import HANGUL, LETTER, MAX_CHARS, Alphabet, Array, Tokens
+from rienda.privacy.names.features import HANGUL, LETTER, MAX_CHARS, Alphabet, Array
 from rienda.privacy.names.network import Network
 from rienda.privacy.view import Span
 
-THRESHOLD = 0.5
-SURE = 0.95  # what one word by itself needs in the midst of code
+THRESHOLD = 0.4
+SURE = 0.95  # what one word by itself needs in the midst of code, and a Korean name in the midst of a word
+LIKELY_KOREAN = 0.6  # what the likeliest syllable of a Korean name needs
 OVERLAP = 200  # of one window with the next, in characters
-LONGEST_NAME = 80
 
 _HAS_WORD = re.compile(r"[^\W\d_]{2}").search
 _WITHIN_NAMES = (".", "-", "'", "’", ".-")
 # One word that touches these is part of an identifier, a path, an address or a call.
-_CODE_BEFORE = re.compile(
-    r"(?<=[\d_@#$\\])|(?<=[\w.~:]/)(?<![A-Za-z]{2}/)|(?<=[ \"']/)|(?<=\w\.)(?<![DSM]r\.)(?<!ra\.)"
-).match
+_CODE_BEFORE = re.compile(r"(?<=[\d_@#$\\])|(?<=/)(?<![A-Za-z]{2}/)|(?<=\w\.)(?<![DSM]r\.)(?<!ra\.)").match
 _CODE_AFTER = re.compile(r"[\d_@=\\]|\(\S*[_=\"')]|\(\)|\.[a-z_]|/[a-z_\d]|/\w+[/.]\w|::").match
 _IS_CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu][A-Z]|L[ae][A-Z]|Van|Fitz)[A-Za-z]*[a-z][A-Z]").match
 _code_marks = re.compile(r"[a-z]\((?!s\))| [=!]?= |[a-z]_[a-z]+[ ,.)=(]|\n {4}|`|\):\n|;\n|\bimport ").findall
 _PATH_BEFORE = re.compile(r"/[\w.-]+/$").search
+
+
+class _Name(NamedTuple):
+    start: int
+    end: int
+    chance: float
 
 
 def _arrays(name: str) -> dict[str, Array]:
@@ -56,34 +60,36 @@ class Tagger:
         found = self.find("\n".join(f"name: {value}" for value in values))
         return bool(found) and 2 * len(found) >= len(values)
 
-    def _names(self, text: str) -> Iterator[tuple[int, int, float]]:
+    def _names(self, text: str) -> list[_Name]:
         tokens = self._alphabet.read(text)
-        chances = self._network.chances(tokens)
-        start = end = last = -2
-        for place in np.flatnonzero(chances[:, 0] < 1 - THRESHOLD).tolist():
-            kind, first, beyond = tokens.kinds[place], int(tokens.starts[place]), int(tokens.ends[place])
-            if kind in (LETTER, HANGUL):
-                if not _continues(text, tokens, last, place, end, chances[place, 1] > chances[place, 2]):
-                    if end > 0:
-                        yield start, end, 1 - chances[last, 0]
-                    start = first
-                end, last = beyond, place
-        if end > 0:
-            yield start, end, 1 - chances[last, 0]
+        places, chances = self._network.chances(tokens)
+        kinds = tokens.kinds[places]
+        chosen = (chances[:, 0] < 1 - THRESHOLD) & ((kinds == LETTER) | (kinds == HANGUL))
+        places, names = places[chosen], list[_Name]()
+        for start, end, (outside, begins, goes_on) in zip(
+            tokens.starts[places].tolist(), tokens.ends[places].tolist(), chances[chosen].tolist(), strict=True
+        ):
+            if names and _continues(text, names[-1], start, begins > goes_on):
+                names[-1] = _Name(names[-1].start, end, max(names[-1].chance, 1 - outside))
+            else:
+                names.append(_Name(start, end, 1 - outside))
+        return names
 
 
-def _continues(text: str, tokens: Tokens, last: int, place: int, end: int, begins: bool) -> bool:
-    """Whether the word at `place` belongs to the name whose latest word is at `last`, and ends at `end`."""
-    between = text[end : tokens.starts[place]] if 0 < place - last <= 2 and last >= 0 else "\n"
-    if tokens.kinds[place] == HANGUL:
-        return between == "" or (between == " " and not begins)
-    return between == " " or (between.rstrip(" ") in _WITHIN_NAMES and (not begins or " " not in between))
+def _continues(text: str, name: _Name, start: int, seems_new: bool) -> bool:
+    between = text[name.end : min(start, name.end + 4)]
+    if text[start] >= "가":
+        return between == "" or (between == " " and not seems_new)
+    if between == " ":
+        return not seems_new or " " not in text[name.start : name.end]
+    return between in _WITHIN_NAMES or (between == ". " and not seems_new)
 
 
 def _is_plausible(text: str, start: int, end: int, chance: float) -> bool:
     name = text[start:end]
-    if len(name) > LONGEST_NAME or name >= "가":
-        return len(name) <= LONGEST_NAME
+    if name >= "가":
+        is_in_word = "가" <= text[start - 1 : start] <= "힣"
+        return chance > (SURE if is_in_word else LIKELY_KOREAN)
     if " " in name and not name.islower():
         return True
     if len(name) < 2 or _IS_CAMEL_CASE(name) or _CODE_BEFORE(text, start) or _CODE_AFTER(text, end):
