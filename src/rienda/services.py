@@ -11,17 +11,14 @@ from rienda.core.call import Caller
 from rienda.core.cashier import Cashier
 from rienda.core.engine import Engine
 from rienda.core.hashing import new_id
-from rienda.core.ledger import Ledger
 from rienda.core.run import RunRef
 from rienda.core.watch import Watch
 from rienda.policy import Policy
 from rienda.providers.catalog import Catalog
-from rienda.store import folder, tab
+from rienda.store import folder, state
 from rienda.store.database import Database
-from rienda.store.keys import Keys
-from rienda.store.ledger import SqliteLedger
+from rienda.store.process import Process
 from rienda.store.receipts import Receipts
-from rienda.store.runs import Runs
 
 T = TypeVar("T")
 
@@ -47,19 +44,21 @@ class Services:
         self._defaults, self._daily_cost = policy.task_budget.limits(), policy.key_budget.daily()
 
         self.folder = folder.prepare(policy.data_path)
-        self.secret = folder.load_secret(self.folder)
+        self.secret = folder.secret_from(folder.load_secret(self.folder))  # replicas agree on one as they start
         self.database = Database(self.folder / "rienda.db")
-        ledger = SqliteLedger(self.database, now)
-        self.closing.callback(ledger.close)
+        self.process = self._shared[Process] = Process(self)
         self.closing.push_async_callback(self.database.close)
-        self.ledger: Ledger = ledger
-        self.runs, self.receipts, self.keys = Runs(self.database, now), Receipts(self.database), Keys(self.database)
-        self.cashier, self.watch, self.catalog = Cashier(ledger), Watch(ledger, now), Catalog(policy)
+        self.state, self.ledger, self.runs, self.keys = state.make(self)
+        self.receipts = Receipts(self.database)
+        self.cashier, self.watch, self.catalog = Cashier(self.ledger), Watch(self.ledger, now), Catalog(policy)
         self.closing.callback(self.watch.close)
 
     async def __aenter__(self) -> "Services":
-        await self.ledger.recover()
-        await tab.recover(self)
+        try:
+            await state.start(self)
+        except BaseException:
+            await self.__aexit__()
+            raise
         return self
 
     async def __aexit__(self, *error: object) -> None:
@@ -84,9 +83,9 @@ class Services:
         )
 
     def shared(self, make: Callable[["Services"], T]) -> T:
-        """The one `make(services)` of these services, made on first use."""
+        """The one `make(services)` of these services, made on first use. A store may have a twin on Redis."""
         if make not in self._shared:
-            self._shared[make] = make(self)
+            self._shared[make] = (state.redis_twin(make) if self.state else make)(self)
         found: T = self._shared[make]
         return found
 

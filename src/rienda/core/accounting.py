@@ -94,7 +94,8 @@ def hold(books: Books, claim: Claim, now: float) -> Grant | Busy | Stop:
     if claim.exiting:
         if not _may_close(run, claim, claim.exiting):
             return claim.exiting
-        stop = limits.out_of_time(chain, True, now) if claim.want else None
+        # An operator who has stopped the run wants nothing more spent or sent.
+        stop = (halted(books.all_stopped_at, chain) or limits.out_of_time(chain, True, now)) if claim.want else None
     elif stop := halted(books.all_stopped_at, chain):
         return stop
     else:
@@ -258,6 +259,12 @@ def settle(books: Books, settlement: Settlement, held: Nano, now: float) -> Sett
         member.tool_calls += settled.allowed_calls
         member.updated = now
     return settled
+
+
+def orphaned(ref: RunRef, receipt: Receipt, held: Nano) -> Settlement:
+    """What a dead process had in flight is booked at its worst case, since nobody knows what the provider billed."""
+    receipt.cost, receipt.estimated, receipt.error = held, True, "process_died"
+    return Settlement(ref, receipt)
 
 
 def _seen_tools(run: Run, settlement: Settlement) -> list[Receipt]:

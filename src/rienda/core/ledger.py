@@ -83,11 +83,14 @@ class Ledger(Protocol):
 
     async def run(self, key: str) -> Run | None: ...
 
+    async def recent(self, key: str) -> Run | None:
+        """`run`, for the start of a turn. Its money and counts may lag, and it may lack another replica's stop."""
+
     async def checkpoint(self, anchors: Sequence[int]) -> tuple[int, Checkpoint] | None:
         """The first of these anchors that is known: its position, and what was saved under it."""
 
     async def signal(self) -> int:
-        """A number that changes whenever an operator stops something."""
+        """A number that changes whenever an operator stops or resumes something."""
 
     async def halted(self, chain: Sequence[str]) -> Stop | None:
         """The operator's stop that covers these runs, if any."""

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from types import TracebackType
 
-from rienda.core.errors import ProviderError, Reason, Stop, Stopped
+from rienda.core.errors import ProviderError, Reason, Refusal, Stop, Stopped
 from rienda.core.ledger import Grant, Ledger
 
 TICK_S = 0.05
@@ -76,6 +76,8 @@ class Watch:
             self._check_clocks()
             try:
                 await self._check_operator()
+            except Refusal:  # the ledger is out of reach, which new calls are told
+                pass
             except Exception:
                 log.exception("Could not look for an operator's stop")
 

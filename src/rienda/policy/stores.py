@@ -1,10 +1,11 @@
 """`stores`."""
 
 from typing import Annotated
+from urllib.parse import urlsplit
 
 from msgspec import Meta
 
-from rienda.policy.section import Section
+from rienda.policy.section import BadSetting, Positive, Section
 
 VectorsUrl = Annotated[
     str,
@@ -13,7 +14,23 @@ VectorsUrl = Annotated[
         description="redis://HOST:PORT, qdrant://HOST:PORT (rediss or qdrants for TLS), or qdrant+local:FOLDER",
     ),
 ]
+StateUrl = Annotated[
+    str,
+    Meta(
+        pattern=r"^rediss?://([^\s/?#]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[0-9]{0,4})?$",
+        description="redis://HOST:PORT, or rediss:// for TLS, with USER:PASSWORD@ and /DATABASE if needed",
+    ),
+]
 
 
 class Stores(Section, frozen=True):
+    state: StateUrl | None = None  # with none, it is kept in the data folder
+    state_password_env: str | None = None
+    state_days: Positive = 7  # how long Redis keeps an idle conversation, and its run if that has no name
     vectors: VectorsUrl | None = None  # with none, they are kept in the data folder
+
+    def __post_init__(self) -> None:
+        try:
+            _ = urlsplit(self.state or "").port
+        except ValueError:
+            raise BadSetting(("state",), "needs a port from 1 to 65535.") from None

@@ -23,7 +23,7 @@ def prepare(folder: Path) -> Path:
     return folder
 
 
-def load_secret(folder: Path) -> Secret:
+def load_secret(folder: Path) -> str:
     """From $RIENDA_SECRET, which replicas share, else from a file that is made once."""
     path = folder / "secret"
     if not (text := os.environ.get("RIENDA_SECRET")):
@@ -42,4 +42,8 @@ def load_secret(folder: Path) -> Secret:
         raise SetupError(
             f"The secret ($RIENDA_SECRET, else {path}) must have at least {MIN_SECRET_CHARACTERS} characters."
         )
-    return Secret(blake2s(text.strip().encode()).digest())
+    return text.strip()
+
+
+def secret_from(text: str) -> Secret:
+    return Secret(blake2s(text.encode()).digest())

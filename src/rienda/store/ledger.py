@@ -1,20 +1,18 @@
 """The ledger on SQLite. The rules are in `core.accounting`; this runs each inside a transaction."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from sqlite3 import Connection
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from rienda.core import accounting
 from rienda.core.errors import Refusal, Stop
-from rienda.core.hashing import new_id
 from rienda.core.ledger import Busy, Claim, Grant, Settled, Settlement
 from rienda.core.receipt import Receipt
 from rienda.core.run import Checkpoint, Run, RunRef
 from rienda.store.books import FIND_RUN, SqliteBooks, decode_run, id_and_owner
 from rienda.store.database import Database
+from rienda.store.process import Process
 from rienda.store.receipts import insert_receipt
 
 _pack = msgspec.msgpack.Encoder().encode
@@ -27,27 +25,16 @@ _FIND_CHECKPOINT = """
 
 
 class SqliteLedger:
-    def __init__(self, database: Database, now: Callable[[], float]) -> None:
-        self._database, self._now = database, now
-        self._process = new_id("process")
+    def __init__(self, database: Database, process: Process, now: Callable[[], float]) -> None:
+        self._database, self._process, self._now = database, process, now
         self._unsettled: list[Settlement] = []
-        # The system lets go of this lock when the process dies, however it dies.
-        self._alive = self._lock_of(self._process)
-        self._alive.acquire()
-
-    def _lock_of(self, process: str) -> FileLock:
-        return FileLock(self._database.path.parent / "processes" / process, timeout=0, thread_local=False)
-
-    def close(self) -> None:
-        self._alive.release()
-        (self._database.path.parent / "processes" / self._process).unlink(missing_ok=True)
 
     async def hold(self, claim: Claim) -> Grant | Busy | Stop:
         def work(connection: Connection) -> Grant | Busy | Stop:
             books = SqliteBooks(connection).with_switches()
             verdict = accounting.hold(books, claim, self._now())
             if isinstance(verdict, Grant):
-                row = claim.receipt.id, self._process, verdict.amount, _pack((claim.ref, claim.receipt))
+                row = claim.receipt.id, self._process.id, verdict.amount, _pack((claim.ref, claim.receipt))
                 connection.execute("insert into holds values (?, ?, ?, ?)", row)
             if not isinstance(verdict, Busy):
                 books.save()
@@ -83,20 +70,14 @@ class SqliteLedger:
         return settled
 
     async def recover(self) -> None:
-        """Book what dead processes had in flight at its worst case, since nobody knows what the provider billed."""
         while self._unsettled:
             await self.settle(self._unsettled.pop())
-        folder = self._database.path.parent / "processes"
         holders = {process for (process,) in self._database.read("select distinct process from holds")}
-        for process in holders - {self._process}:
-            with suppress(Timeout), self._lock_of(process):
-                for amount, pending in self._database.read(
-                    "select amount, pending from holds where process = ?", (process,)
-                ):
-                    ref, receipt = _unpack_pending(pending)
-                    receipt.cost, receipt.estimated, receipt.error = amount, True, "process_died"
-                    await self.settle(Settlement(ref, receipt))
-                (folder / process).unlink(missing_ok=True)
+        for process in filter(self._process.has_died, holders - {self._process.id}):
+            sql = "select amount, pending from holds where process = ?"
+            for amount, pending in self._database.read(sql, (process,)):
+                ref, receipt = _unpack_pending(pending)
+                await self.settle(accounting.orphaned(ref, receipt, amount))
 
     async def open(self, ref: RunRef) -> Run:
         def work(connection: Connection) -> Run:
@@ -110,6 +91,8 @@ class SqliteLedger:
     async def run(self, key: str) -> Run | None:
         rows = self._database.read(FIND_RUN, id_and_owner(key))
         return decode_run(rows[0][1]) if rows else None
+
+    recent = run
 
     async def checkpoint(self, anchors: Sequence[int]) -> tuple[int, Checkpoint] | None:
         for position, anchor in enumerate(anchors):

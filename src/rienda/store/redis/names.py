@@ -1,0 +1,28 @@
+"""The names of keys. Braces keep what one script changes on one node of a cluster."""
+
+SECRET = "rienda:secret"
+SWITCHES = "rienda:switches"
+RUN_INDEX = "rienda:runs"
+OWNER_MARK = "@"  # a shard's name can't be empty, and an owner's can
+
+
+def prefix_of(shard: str) -> str:
+    return f"rienda:{{{shard}}}:"
+
+
+def desk_of(shard: str, process: str) -> str:
+    """A hash of one process's open holds, its last commit, and the receipts that it may not have written."""
+    return f"{prefix_of(shard)}desk:{process}"
+
+
+def of_owner(owner: str, name: str) -> str:
+    return f"rienda:{{{OWNER_MARK}{owner}}}:{name}"
+
+
+def of_run(key: str) -> str:
+    owner, _, run_id = key.partition("/")
+    return f"rienda:{{{OWNER_MARK}{owner}}}:run:{run_id}"
+
+
+def of_anchor(anchor: int) -> str:
+    return f"rienda:anchor:{anchor:x}"

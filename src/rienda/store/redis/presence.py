@@ -1,0 +1,114 @@
+"""Which processes are alive. Each renews a lease by Redis's clock, and lists the shards in which it has a desk."""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import NamedTuple
+
+from rienda.core.errors import Refusal
+from rienda.store.process import Process
+from rienda.store.redis.link import Link, Script
+from rienda.store.redis.names import desk_of
+
+LEASE_S = 10
+RENEW_EVERY_S = 1
+DESK_KEPT_S = 7 * 86_400  # for a process that was only cut off, and comes back to ask what became of its holds
+
+LEASES = "rienda:{processes}:leases"
+ALL_SHARDS = "rienda:{processes}:shards"
+
+_NOW = "local now = redis.call('TIME')[1]\n"
+_RENEW = Script(f"""{_NOW}
+redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
+for at = 3, #ARGV do
+    redis.call('SADD', KEYS[2], ARGV[at])
+    redis.call('SADD', KEYS[3], ARGV[at])
+end
+return redis.call('SCARD', KEYS[2])
+""")
+_LIST = Script(f"{_NOW}return {{now, redis.call('ZRANGE', KEYS[1], 0, -1, 'WITHSCORES')}}", "no-writes")
+_STRIKE = Script("""
+if redis.call('ZSCORE', KEYS[1], ARGV[1]) ~= ARGV[2] then return 0 end
+redis.call('DEL', KEYS[2])
+return redis.call('ZREM', KEYS[1], ARGV[1])
+""")
+
+
+def shards_key(process: str) -> str:
+    return f"{ALL_SHARDS}:{process}"
+
+
+class Dead(NamedTuple):
+    process: str
+    lease: bytes
+    for_s: float  # since its lease ran out
+    is_local: bool  # it had this data folder
+
+
+class Presence:
+    def __init__(self, link: Link, process: Process) -> None:
+        self._link, self._process = link, process
+        self.shards: set[str] = set()
+        self._renewed_at = self._looked_at = -float("inf")
+        self._looking_since = 0.0
+        self._local_dead: set[str] = set()
+        self._renewer: asyncio.Task[None] | None = None
+
+    async def enter(self, shard: str) -> None:
+        """Before each commit, so that others will find whatever it leaves behind."""
+        if shard not in self.shards or monotonic() - self._renewed_at > LEASE_S / 2:
+            self._renewer = self._renewer or asyncio.create_task(self._keep_renewing())
+            await self._renew(shard)
+            self.shards.add(shard)
+
+    async def _renew(self, *shards: str, lease_s: float | None = None) -> None:
+        process, began, expected = self._process.id, monotonic(), len(self.shards.union(shards))
+        keys, terms = [LEASES, shards_key(process), ALL_SHARDS], [process, LEASE_S if lease_s is None else lease_s]
+        if await self._link.ask(*_RENEW(keys, [*terms, *shards])) < expected:  # it had been taken for dead
+            await self._link.ask(*_RENEW(keys, [*terms, *self.shards]))
+            await self._link.ask_all([("PERSIST", desk_of(shard, process)) for shard in self.shards])
+        self._renewed_at = began
+
+    async def _keep_renewing(self) -> None:
+        while True:
+            await asyncio.sleep(RENEW_EVERY_S)
+            with suppress(Refusal):
+                await self._renew()
+
+    async def survey(self) -> tuple[set[str], list[Dead]]:
+        """(those that may be alive, the dead). Those struck off are in neither."""
+        now, leases = await self._link.ask(*_LIST([LEASES]))
+        if monotonic() - self._looked_at > LEASE_S / 2:
+            self._looking_since = monotonic()
+        self._looked_at = monotonic()
+        # An outage lets every lease run out, so the others first get the time to renew theirs.
+        may_judge = self._looked_at - self._looking_since >= LEASE_S / 2
+        alive, dead = {self._process.id}, []
+        for name, lease in zip(leases[::2], leases[1::2], strict=True):
+            process, overdue = name.decode(), int(now) - float(lease)
+            if process != self._process.id and self._process.has_died_here(process):
+                self._local_dead.add(process)
+            if process in self._local_dead or (may_judge and overdue > 0 and process != self._process.id):
+                dead.append(Dead(process, lease, overdue, process in self._local_dead))
+            else:
+                alive.add(process)
+        self._local_dead &= {each.process for each in dead}
+        return alive, dead
+
+    async def strike_off(self, dead: Dead, shards: list[str]) -> None:
+        """Unless it has renewed its lease meanwhile."""
+        if await self._link.ask(*_STRIKE([LEASES, shards_key(dead.process)], [dead.process, dead.lease])):
+            await self._link.ask_all([("EXPIRE", desk_of(shard, dead.process), DESK_KEPT_S) for shard in shards])
+
+    async def leave(self, is_clear: bool) -> None:
+        """With something left on its desks, it only ends its lease, and the others clear them."""
+        if not self._renewer:
+            return
+        self._renewer.cancel()
+        process = self._process.id
+        with suppress(Refusal):
+            if is_clear:
+                desks = [("DEL", desk_of(shard, process)) for shard in self.shards]
+                await self._link.ask_all([*desks, ("DEL", shards_key(process)), ("ZREM", LEASES, process)])
+            else:
+                await self._renew(lease_s=0)

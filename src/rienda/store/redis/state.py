@@ -1,0 +1,108 @@
+"""What the Redis stores of one process share: the link, the lanes, what Redis last said, and the process's lease."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Sequence
+from itertools import count
+from sqlite3 import Connection
+
+from rienda.core.errors import Refusal
+from rienda.core.memo import Memo
+from rienda.core.run import Run
+from rienda.policy import Policy
+from rienda.store.database import Database
+from rienda.store.process import Process
+from rienda.store.receipts import insert_receipt
+from rienda.store.redis.books import unpack_run
+from rienda.store.redis.draft import VERSION_BYTES, Known
+from rienda.store.redis.lane import PATIENCE_S, Lane
+from rienda.store.redis.link import Link
+from rienda.store.redis.names import OWNER_MARK, of_run
+from rienda.store.redis.presence import ALL_SHARDS, Presence
+from rienda.store.redis.switches import Switches
+
+REMEMBERED_BYTES = 16 << 20
+
+log = logging.getLogger("rienda")
+
+
+def link_for(policy: Policy) -> Link:
+    stores, password = policy.stores, None
+    assert stores.state
+    if stores.state_password_env and not (password := os.environ.get(stores.state_password_env, "").strip()):
+        policy.fail(("stores", "state_password_env"), f"names ${stores.state_password_env}, which is not set.")
+    return Link(stores.state, password)
+
+
+class RedisState:
+    def __init__(self, link: Link, database: Database, process: Process) -> None:
+        self.link, self.database, self.process = link, database, process.id
+        self.presence, self.switches = Presence(link, process), Switches(link)
+        self.known, self.numbers = Known(REMEMBERED_BYTES), count(1)
+        self.read_under: Memo[str, int] = Memo(20_000)  # the signal when each run was last read
+        self.open_holds: set[str] = set()
+        self.disk_fault: Refusal | None = None
+        self._lanes: dict[str, Lane] = {}  # one for each key that has called
+        self._is_reachable = True
+
+    def lane(self, shard: str) -> Lane:
+        return self._lanes.get(shard) or self._lanes.setdefault(shard, Lane(self, shard))
+
+    def lane_of(self, owner: str) -> Lane:
+        return self.lane(OWNER_MARK + owner)
+
+    async def owners(self) -> list[str]:
+        shards = [shard.decode() for shard in await self.link.ask("SMEMBERS", ALL_SHARDS)]
+        return sorted(shard[1:] for shard in shards if shard.startswith(OWNER_MARK))
+
+    async def read(self, keys: Sequence[str]) -> list[bytes]:
+        """Cells as they are now; empty for those that there aren't."""
+        values = [value or b"" for value in await self.link.ask_all([("GET", key) for key in keys])]
+        for key, value in zip(keys, values, strict=True):
+            self.known.learn((key, ""), value)
+        return [value[VERSION_BYTES:] for value in values]
+
+    async def read_runs(self, keys: Sequence[str]) -> list[Run]:
+        return [unpack_run(body) for body in await self.read([of_run(key) for key in keys]) if body]
+
+    async def keep_receipts(self, lane: Lane) -> Refusal | None:
+        """Writes what the lane owes in this replica's table. Until that works, nothing more is held."""
+
+        def work(connection: Connection) -> None:
+            for receipt in lane.owed:
+                insert_receipt(connection, receipt)
+
+        try:
+            await self.database.write(work)
+        except Refusal as refusal:
+            self.disk_fault = refusal
+            return refusal
+        lane.owed = []
+        if self.disk_fault and not any(each.owed for each in self._lanes.values()):
+            self.disk_fault = None
+        return None
+
+    async def tidy(self) -> None:
+        try:
+            await self.switches.read()
+        except Refusal as outage:
+            if self._is_reachable:
+                log.error("%s Calls are refused until it can.", outage)
+            self._is_reachable = False
+            return
+        if not self._is_reachable:
+            log.warning("Redis is reachable again.")
+        self._is_reachable = True
+        await asyncio.gather(*[lane.tidy() for lane in self._lanes.values()])
+
+    async def close(self) -> None:
+        lanes = self._lanes.values()
+        if busy := [lane.task for lane in lanes if lane.task]:
+            await asyncio.wait(busy, timeout=PATIENCE_S)
+        is_clear = not self.open_holds and not any(lane.task or lane.owed for lane in lanes)
+        for lane in lanes:
+            if lane.task:
+                lane.task.cancel()
+        await self.presence.leave(is_clear)
+        self.link.close()

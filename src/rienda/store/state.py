@@ -1,0 +1,65 @@
+"""The one place that picks the back end of the state that processes share: the data folder, or Redis."""
+
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from rienda.core import extras
+from rienda.core.ledger import Ledger
+from rienda.policy import Policy
+from rienda.store import folder, tab
+from rienda.store.keys import Keys, SqliteKeys
+from rienda.store.ledger import SqliteLedger
+from rienda.store.runs import Runs, SqliteRuns
+
+if TYPE_CHECKING:
+    from rienda.services import Services
+    from rienda.store.redis.state import RedisState
+
+PRUNE_EVERY_S = 3600
+
+# What `services.shared` makes in place of each of these stores, when the state is on Redis.
+REDIS_TWINS: dict[str, str] = {}
+
+
+def redis_twin(store: Any) -> Any:
+    name = REDIS_TWINS.get(f"{store.__module__}:{getattr(store, '__name__', '')}")
+    return resolve_name(name) if name else store
+
+
+def make(services: "Services") -> tuple["RedisState | None", Ledger, Runs, Keys]:
+    policy, database, now, process = services.policy, services.database, services.now, services.process
+    if not policy.stores.state:
+        return None, SqliteLedger(database, process, now), SqliteRuns(database, now), SqliteKeys(database)
+    extras.require("redis", "hiredis")
+    from rienda.store.redis.keys import RedisKeys
+    from rienda.store.redis.ledger import RedisLedger
+    from rienda.store.redis.runs import RedisRuns
+    from rienda.store.redis.state import RedisState, link_for
+
+    state, kept_s = RedisState(link_for(policy), database, process), policy.stores.state_days * 86_400
+    services.closing.push_async_callback(state.close)
+    return state, RedisLedger(state, now, kept_s), RedisRuns(state, now, kept_s), RedisKeys(state)
+
+
+async def start(services: "Services") -> None:
+    if state := services.state:
+        from rienda.store.redis import admission
+        from rienda.store.redis.runs import RedisRuns
+
+        assert isinstance(services.runs, RedisRuns)
+        await admission.inspect(services.policy, state.link)
+        own = folder.load_secret(services.folder)
+        services.secret = await admission.agree_on_secret(services.policy, state.link, own)
+        services.spawn(state.switches.follow())
+        services.every(PRUNE_EVERY_S, services.runs.prune, first_after=60)
+    await services.ledger.recover()
+    await tab.recover(services)
+
+
+def check(policy: Policy) -> list[str]:
+    if not policy.stores.state:
+        return []
+    extras.require("redis", "hiredis")
+    from rienda.store.redis import admission
+
+    return admission.check(policy)
