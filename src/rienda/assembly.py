@@ -24,9 +24,12 @@ PRUNE_EVERY_S = 3600
 
 
 @asynccontextmanager
-async def open_engine(policy: Policy, now: Callable[[], float] = time.time) -> AsyncIterator[Services]:
+async def open_engine(
+    policy: Policy, now: Callable[[], float] = time.time, warm_up: bool = True
+) -> AsyncIterator[Services]:
     """Services with their `engine`, for as long as the block lasts."""
     async with Services(policy, now) as services:
+        services.warm_up = warm_up
         transport = Transport(now)
         services.closing.push_async_callback(transport.close)
 

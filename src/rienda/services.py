@@ -33,6 +33,7 @@ class Services:
     """`async with Services(policy)` opens the stores. `assembly.open_engine` adds the engine. Both live on one loop."""
 
     engine: Engine
+    warm_up = True  # load what model calls need at once, in the background; else on the first one
     trials: Engine  # for shadow copies, evaluation cases and judges
 
     def __init__(self, policy: Policy, now: Callable[[], float] = time.time) -> None:

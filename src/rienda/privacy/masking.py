@@ -6,7 +6,7 @@ import math
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
+from functools import cache, lru_cache
 from hashlib import blake2s
 from typing import TypeVar
 
@@ -52,13 +52,16 @@ class Masking:
         self._memo: Memo[int, Outcome] = Memo(REMEMBERED_BYTES)
         # Threads of its own, so that large prompts never take those that the stores need. They end with it.
         self._threads = ThreadPoolExecutor(THREADS, "rienda-masking")
-        self._loading = self._threads.submit(engines.prepare(services.policy))
+        load = engines.prepare(services.policy)
+        self._loading = cache(lambda: self._threads.submit(load))
+        if services.warm_up:
+            self._loading()
         self._loaded: Detector | None = None
 
     async def detector(self) -> Detector:
         """It is loaded in the background, so that the gateway starts at once."""
         if self._loaded is None:
-            self._loaded = await asyncio.shield(asyncio.wrap_future(self._loading))
+            self._loaded = await asyncio.shield(asyncio.wrap_future(self._loading()))
         return self._loaded
 
     async def _apart(self, work: Callable[[], T]) -> T:

@@ -19,6 +19,7 @@ from rienda.core.call import Caller
 from rienda.policy import Policy
 from rienda.sdk import context, settings
 from rienda.services import Services
+from rienda.telemetry.destinations import destinations
 from rienda.tools.clock import REAL
 from rienda.tools.desk import Desk
 
@@ -68,7 +69,9 @@ class Runtime:
 
 
 async def _open_desk(stack: AsyncExitStack, policy: Policy) -> Desk:
-    desk = (await stack.enter_async_context(open_engine(policy, clock.now))).shared(Desk)
+    # A program that only calls tools should not pay for the masking models, unless it will mask what it records.
+    warm_up = policy.record == "content" or bool(destinations(policy))
+    desk = (await stack.enter_async_context(open_engine(policy, clock.now, warm_up))).shared(Desk)
     desk.clock = clock
     return desk
 
