@@ -23,6 +23,10 @@ def _anchor(scope: str, mark: object) -> int:
     return xxh3(f"{scope}\0{mark}".encode()) >> 1  # fits a signed 64-bit column
 
 
+def of_id(owner: str, returned_id: str) -> int:
+    return _anchor(owner, returned_id)
+
+
 def _is_told(call: ModelCall) -> bool:
     return call.ref.named or bool(call.caller.session)
 

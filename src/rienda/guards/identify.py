@@ -18,10 +18,11 @@ class Identify:
     async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
         ref, told = call.ref, bool(call.caller.run_id or call.caller.session)
         if told:
-            call.run = await self._ledger.run(ref.key)
+            call.run = await self._ledger.recent(ref.key)
         if found := await self._find(call):
             checkpoint, first_new = found
-            run = call.run if told else await self._ledger.run(run_key(ref.owner, checkpoint.run_id))
+            read = self._ledger.recent if checkpoint.called_tools else self._ledger.run  # whose stop matters below
+            run = call.run if told else await read(run_key(ref.owner, checkpoint.run_id))
             if told or not (run and _only_began_alike(call, checkpoint, run)):
                 call.run, call.checkpoint, call.first_new = run, checkpoint, first_new
                 ref.id = ref.id if told else checkpoint.run_id
