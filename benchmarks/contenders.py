@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
@@ -14,8 +15,9 @@ from pathlib import Path
 
 import psutil
 
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM won't start without one
 QUIET = ["LOCAL_MODEL_COST_MAP", "OFFLINE_MODE", "TELEMETRY_DISABLED", "DISABLE_LATEST_RELEASE_CHECK"]
-OFFLINE = {f"LITELLM_{name}": "true" for name in QUIET} | {"HF_HUB_OFFLINE": "1"}
+OFFLINE = {f"LITELLM_{name}": "true" for name in QUIET} | {"HF_HUB_OFFLINE": "1", "LITELLM_MASTER_KEY": KEY}
 
 
 def free_port() -> int:

@@ -18,7 +18,7 @@ import uvloop
 from contenders import Server, started
 from workloads import WORKLOADS
 
-HEADERS = {"content-type": "application/json", "authorization": "Bearer none"}
+HEADERS = {"content-type": "application/json", "authorization": f"Bearer {contenders.KEY}"}
 SLOW_CLIENTS = {"litellm": 2}  # it would take many minutes over as many requests as the others
 
 
