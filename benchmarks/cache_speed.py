@@ -18,6 +18,7 @@ import numpy as np
 from cache_quality import ask, cached_engine, rows_of
 
 from rienda.cache.evidence import reading_of
+from rienda.cache.semantic import Semantic
 from rienda.models.embedder import LocalEmbedder
 from rienda.store.cache import CacheStore, Entry
 from rienda.store.vectors.embedded import EmbeddedVectors
@@ -55,7 +56,15 @@ async def fill(services, model, texts, count):
 
 
 async def measure(texts, entries):
-    model, spent = LocalEmbedder.load(), defaultdict(list)
+    model, spent, search, searches = LocalEmbedder.load(), defaultdict(list), Semantic.search, []
+
+    async def timed_search(*arguments):
+        started = time.process_time()
+        found = await search(*arguments)
+        searches.append(time.process_time() - started)
+        return found
+
+    Semantic.search = timed_search
     with SimulatedProvider() as provider:
         async with cached_engine(provider, cache={"audit_share": 0, "max_entries": 10**9}) as services:
             await fill(services, model, texts, entries)
@@ -72,6 +81,7 @@ async def measure(texts, entries):
                 await ask(services, text)
                 times.append(time.process_time())
                 if hit:
+                    spent["the hit's look-up alone"].append(searches[-1])
                     for name, seconds in zip(("embedding", "semantic hit", "exact hit"), np.diff(times), strict=True):
                         spent[name].append(seconds)
     for name, seconds in spent.items():

@@ -42,6 +42,7 @@ TEXTS = st.lists(st.sampled_from(WORDS.split()), max_size=10).map(" ".join) | st
         ("How do I pay?", "¿Cómo pago?", "language"),
         ("Translate: the cat", "Translate: a cat", "wording"),
         ("It costs $1,000 for three weeks", "For 1000 dollars, 3 weeks", None),
+        ("Who won (2018)?", "Who won in 2018?", None),
         ("３ months", "three months", None),
         ("the difference between TCP and UDP", "the difference between UDP and TCP", None),
     ],

@@ -106,6 +106,17 @@ def test_a_fault_sends_the_run_to_the_strong_model(routed, provider, monkeypatch
     assert "The router failed" in caplog.text
 
 
+def test_a_protocol_that_only_one_model_speaks_goes_to_that_one(serve, provider):
+    needs_default_model()
+    listed = models(strong_share=0)
+    listed["small"]["provider"] = "plain"
+    providers = {"main": {"base_url": provider.url}, "plain": {"base_url": provider.url, "protocols": ["chat"]}}
+    gateway = serve(models=listed, providers=providers)
+    for protocol in ("chat", "responses"):
+        gateway.agent(protocol).step()
+    assert sent(provider) == ["small", "big"]
+
+
 def test_a_route_may_be_cached(serve, provider):
     needs_default_model()
     listed = models()

@@ -49,6 +49,8 @@ def is_cacheable(call: ModelCall) -> bool:
         return False
     if request.previous_id or request.provider_tools or any(request.fields.get(name) for name in _BEYOND_TEXT):
         return False
+    if request.wire.name == "messages" and any(b'"citations"' in bytes(item) for item in request.items):
+        return False
     return not any(node.role == "tool" or node.call_ids for node in reversed(call.history.nodes))
 
 

@@ -162,9 +162,8 @@ def _note_quantities(reading: Reading, words: list[Word]) -> None:
         number = number or (word.text if word.text[0].isdigit() else _known(lexicon.NUMBERS, word))
         if number or (unit and (number := lexicon.COUNTS.get(word.text))):
             number = number.replace(",", "") if _THOUSANDS(number) else number
-            reading.numbers.append(
-                f"{number} {unit or (lexicon.UNITS.get(before.text) if len(before.text) == 1 else '')}"
-            )
+            sign = lexicon.UNITS.get(before.text, "") if len(before.text) == 1 else ""  # as in $5
+            reading.numbers.append(f"{number} {unit or sign}")
             words[index] = Word(word.text, number, word.role)
         elif own := _known(lexicon.UNITS, word):
             reading.units.add(own)

@@ -1,5 +1,7 @@
 """Finds a stored question that means the same as a new one."""
 
+import asyncio
+
 import msgspec
 import numpy as np
 from msgspec import Struct
@@ -16,6 +18,7 @@ from rienda.store.cache import Asked, CacheStore, Entry
 from rienda.store.vectors import Floats
 
 MAX_QUESTION_CHARS = 1000
+TIMEOUT_S = 10  # a provider's embedder or a vector server may hang
 LESSON_FORMAT = 1  # raise it when a case's figures change
 
 
@@ -47,10 +50,14 @@ class Semantic:
 
     async def search(self, call: ModelCall, query: Query) -> Search | None:
         """None if the request can only be matched exactly."""
-        item = call.request.items[-1]
-        message = call.request.wire.message(item)
         if not self._loading.done():
             await self._embedder.load()
+        async with asyncio.timeout(TIMEOUT_S):
+            return await self._search(call, query)
+
+    async def _search(self, call: ModelCall, query: Query) -> Search | None:
+        item = call.request.items[-1]
+        message = call.request.wire.message(item)
         if message.role != "user" or not (split := self._split(message.text.strip())):
             return None
         question, rest = split

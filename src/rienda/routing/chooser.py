@@ -1,9 +1,12 @@
 """The router's guard: picks a run's model on its first call, and keeps it there unless it is escalated."""
 
+import asyncio
 import logging
+from contextlib import suppress
 
 from rienda import embedding
 from rienda.core.call import Answer, ModelCall, Proceed
+from rienda.core.errors import Refusal
 from rienda.policy.cache import Route
 from rienda.routing.router import router_for
 from rienda.routing.shape import shorten
@@ -13,6 +16,7 @@ from rienda.store.routes import RoutedRuns
 
 REMEMBER_S = 7 * 86_400
 PRUNE_EVERY_S = 3600
+TIMEOUT_S = 30  # a provider's embedder may hang
 
 log = logging.getLogger("rienda")
 
@@ -28,6 +32,7 @@ class Chooser:
         self._shares = {
             name: Share(self._routes[name].strong_share, each.usual) for name, each in self._routers.items()
         }
+        self._protocols = {name: policy.protocols_of(name) for name in policy.models}
         services.spawn(self._embedder.load())
         services.every(PRUNE_EVERY_S, lambda: self._runs.prune(self._now() - REMEMBER_S), first_after=1)
 
@@ -35,21 +40,22 @@ class Chooser:
         route = self._routes.get(call.request.model)
         if not route or call.ready:
             return await proceed(call)
-        if not call.request.wire.generates:  # a token count starts no run, so it isn't part of the share
+        wire = call.request.wire
+        if not wire.generates:  # a token count starts no run, so it isn't part of the share
             await self._catalog.aim(call, route.strong)
             return await proceed(call)
+        able = [model for model in (route.strong, route.weak) if wire.name in self._protocols[model]]
         try:
-            strong = await self._is_strong(call, route)
+            strong = able == [route.strong] if len(able) == 1 else await self._is_strong(call, route)
         except Exception:
             log.exception("The router failed, and the call goes to the strong model")
             strong, call.details["route_fault"] = True, True
         call.details["route"] = call.outlet.headers["x-rienda-route"] = "strong" if strong else "weak"
         if not strong:
-            rates = (await self._catalog.aim(call, route.strong)).price.rates(0)
-            call.details |= {
-                "strong_model": route.strong,
-                "strong_rates": [rates.input, rates.cache_read, rates.output],
-            }
+            with suppress(Refusal):  # without the strong model's price, only the saving is unknown
+                rates = (await self._catalog.target(route.strong, wire, call.caller)).price.rates(0)
+                call.details["strong_model"] = route.strong
+                call.details["strong_rates"] = [rates.input, rates.cache_read, rates.output]
         await self._catalog.aim(call, route.strong if strong else route.weak)
         return await proceed(call)
 
@@ -74,6 +80,7 @@ class Chooser:
         request = call.request
         messages = (request.wire.message(item) for item in reversed(request.items))
         prompt = next((message.text for message in messages if message.role == "user" and message.text), "")
-        vectors = await self._embedder.embed([shorten(prompt)], call.caller)
+        async with asyncio.timeout(TIMEOUT_S):
+            vectors = await self._embedder.embed([shorten(prompt)], call.caller)
         (score,) = self._routers[request.model].scores([prompt], vectors)
         return self._shares[request.model].wants_strong(float(score))
