@@ -165,3 +165,46 @@ def test_the_sign_up_agent(example):
     lines = [line.split()[:4] for line in example("signup_agent.py").splitlines()]
     assert ["create_account", "attempt", "2", "ok"] in lines and ["confirm_code", "attempt", "1", "ok"] in lines
     assert lines[-1][:2] == ["1", "account,"]
+
+
+def test_pydantic_ais_own_retry_passes_through(configure, provider):
+    from pydantic_ai import ModelRetry
+
+    def pay(amount: int) -> str:
+        """Pay."""
+        raise ModelRetry("Pay less.")
+
+    configure(provider)
+    propose(provider, ("pay", {"amount": 5}))
+    with_pydantic_ai(provider.url, [pay])
+    assert "Pay less." in provider.received[1].last_text and "ModelRetry" not in provider.received[1].last_text
+
+
+def test_a_langgraph_interrupt_passes_through():
+    from langchain_core.messages import AIMessage
+    from langgraph.types import interrupt
+
+    def pay() -> str:
+        """Pay."""
+        return interrupt("Sure?")
+
+    asking = {"messages": [AIMessage("", tool_calls=[{"id": "c", "name": "pay", "args": {}}])]}
+    assert graph_of(lambda state: asking, [pay]).invoke({"messages": ["Pay."]})["__interrupt__"][0].value == "Sure?"
+
+
+@every_framework
+def test_a_model_is_never_offered_the_idempotency_key(configure, provider, framework):
+    @rienda.tool
+    async def pay(amount: int, idempotency_key: str) -> str:
+        """Pay."""
+        return idempotency_key
+
+    @rienda.tool
+    def refund(idempotency_key: str, amount: int) -> str:
+        """Refund."""
+        return idempotency_key
+
+    configure(provider)
+    propose(provider, ("refund", {"amount": 5}))
+    framework(provider.url, [pay, refund])
+    assert b"idempotency_key" not in provider.received[0].raw and provider.received[1].last_text.startswith("idem_")
