@@ -4,6 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from rienda.store.rollups import LABEL_VALUES
 from rienda.testing import Reply
 from tests.support import http
+from tests.telemetry.books import book
 
 
 def samples(gateway):
@@ -52,3 +53,15 @@ def test_metrics_need_a_key_where_calls_do(serve):
     assert http.get(f"{gateway.url}/metrics").status_code == 401
     (key,) = gateway.cli("keys", "create", "prometheus")
     assert http.get(f"{gateway.url}/metrics", headers={"authorization": f"Bearer {key['key']}"}).status_code == 200
+
+
+def test_savings_are_counted_for_live_traffic_only(serve):
+    gateway = serve()
+    tokens = {"input_tokens": 1000, "cached_tokens": 400, "output_tokens": 100, "cost": 0.0005}
+    weak = {"route": "weak", "strong_rates": [2.5, 1.25, 10]}
+    hit = {"cache": "hit", "saved": 2_000_000}
+    book(gateway, [tokens | {"details": weak}, tokens | {"details": weak | {"eval": True}}, {"details": hit}])
+    found = samples(gateway)
+    assert total(found, "saved_dollars_total", by="router") == pytest.approx(0.0015 + 0.0005 + 0.001 - 0.0005)
+    assert total(found, "saved_dollars_total", by="cache") == 0.002
+    assert (total(found, "cost_dollars_total"), total(found, "model_attempts_total")) == (0.001, 2)

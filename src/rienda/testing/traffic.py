@@ -30,17 +30,18 @@ REPLY_HEADER = "x-simulated-reply"  # the agent tells the provider what to say, 
 HOURS = 24
 
 
-def settings(provider_url: str) -> Json:
-    """The rienda.yaml that `fill` needs."""
+def settings(provider_url: str, routed: bool = False) -> Json:
+    """The rienda.yaml that `fill` needs. The router needs the `semantic` extra, and downloads a model."""
+    small = {"provider": "main", "price": {"input": 0.15, "output": 0.6}}
     return {
         "record": "content",
         "providers": {"main": {"base_url": provider_url}, "reserve": {"base_url": provider_url}},
         "models": {
             "large": {"provider": "main", "price": {"input": 2.5, "output": 10}, "fallback": ["medium"]},
             "medium": {"provider": "reserve", "price": {"input": 1, "output": 5}},
-            "small": {"provider": "main", "price": {"input": 0.15, "output": 0.6}},
+            "small": small,
             "faq": {"provider": "main", "price": {"input": 2.5, "output": 10}, "cache": "exact"},
-            "auto": {"route": {"strong": "large", "weak": "small"}},
+            "auto": {"route": {"strong": "large", "weak": "small"}} if routed else small,
         },
         "task_budget": {"max_estimated_cost": 0.5, "max_steps": 25},
         "tools": {"refund": {"approval": True}},
