@@ -28,6 +28,7 @@ OPENAI_KEY, GITHUB_KEY = "sk-" + "proj-Zx81kLmQ0pRt7VbN3cYw5HgA", "ghp_" + "a1B2
         ("PERSON", 'Export\r\n\r\nID;First Name;SURNAME\r\n1;«Sky»;«Page»\r\n\r\n2;«Hope»;"«Bell»"\r\n'),
         ("PERSON", "Import these: surname,plan\n«Page»,basic\n«Bell»,pro"),
         ("PERSON", '{"csv": "surname,plan\\n«Page»,basic\\n«Bell»,pro"}'),
+        ("PERSON", "10:11:12 INFO user «Maria Lopez» logged in attempt=1\n10:11:13 WARN mail to «Peter» bounced"),
         ("PERSON", "| name | plan |\n| --- | --- |\n| «Marie Curie» | basic |\n| «Tom Baker» | pro |"),
         ("EMAIL_ADDRESS", "Write to <«ana.ruiz+shop@example.co.uk»>."),
         ("EMAIL_ADDRESS", "메일은«minsu@example.kr»입니다"),
@@ -81,6 +82,8 @@ def test_finds(kind, text):
         '{"Maria": 1, "first_name": null, "last_name": "string", "email": ""}',
         '{"name": "Wireless Keyboard", "price": 1234567.89, "item_id": "6117189161"}',
         'FIELDS = [\n    "first_name",\n    "email",\n    "age",\n]\ndef f(\n    surname, age,\n    city, plan,\n):',
+        '20261008-137994 INFO [jaeger] "GET /api/calls/4938 HTTP/1.1" 404 211689 7799 nginx:1.25.3.1\n'
+        '20261008-137995 WARN service=loki Max retries exceeded "GET /cards/1497779303833896" uid: 604403186270726523',
         "name,price\nDesk Lamp,12\nOffice Chair,80\n",
         "The sum of 12 15 18 21 is less than 1 000 000 or 1.234.567, and pi is 3.14159265.",
         "api_key = load_key_from_the_environment(); task-management-dashboard-v2; sk-learn-is-not-a-key-at-all",

@@ -23,6 +23,7 @@ _WORDS = {
     "ean upc barcode transaction txn receipt confirmation booking reservation routing policy case code zip "
     "postcode license licence total amount price balance count size bytes offset seed pid port line lines timestamp "
     "time ts date created updated duration trace hash pedido factura seguimiento referencia código importe "
+    "uid session batch job task run seq req request event msg key epoch inode rows span conn ns ms "
     "nhc nass cipa col episodio cp 주문 송장 사업자 사번 학번 접수 금액 사건 문서 면허 처방 보험 법인",
 }
 _CUES = {word: cue for cue, words in _WORDS.items() for word in words.split()} | {

@@ -35,6 +35,7 @@ def _email(text: str, start: int, end: int) -> list[Span]:
 
 
 _IN_VERSION = re.compile(r"(?<=[\w.][.-])|(?<=[=~<>]=)|(?<=[a-z]/)(?=\d+\.0\.)").match
+_IS_TAGGED = re.compile(r"(?i)[a-z](?<!ip)(?<!host)(?<!addr)(?<!address)(?<!root)(?<!user)(?<!admin)[@:/]$").search
 _VERSION_GOES_ON = re.compile(r"\.\d|[-+~][A-Za-z]|-\d+(?![\d.])").match
 
 
@@ -50,7 +51,8 @@ def _ip_address(text: str, start: int, end: int) -> list[Span]:
         near = text[max(start - 16, 0) : start]
         if (_IN_VERSION(text, start) and not is_range) or _VERSION_GOES_ON(text, end):
             return []
-        if cues.cue_before(near, len(near)) == cues.VERSION:
+        is_tag = max(address.packed[:3]) <= 30 and _IS_TAGGED(near)  # as in nginx:1.25.3.1
+        if is_tag or cues.cue_before(near, len(near)) == cues.VERSION:
             return []
     return [Span(start, end, "IP_ADDRESS")]
 

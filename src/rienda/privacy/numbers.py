@@ -20,17 +20,18 @@ NEEDS = (
 
 _GOES_ON = re.compile(r"[A-Za-z_%]|[-.:]\d|-[a-fA-F]+\d").match
 _BEGAN_EARLIER = re.compile(r"(?<=[A-Za-z_#$€£])|(?<=[A-Za-z\d][-.])|(?<=\d:)|(?<=[a-z]/)").match
-_ENDS_IN_CODE = re.compile(r"\d[A-Za-z]*[-.:]?$").search
+_ENDS_IN_CODE = re.compile(r"\d[A-Za-z]*[-.:]?$|[a-z]/$").search
 _DAY, _MONTH, _YEAR = r"(?:0?[1-9]|[12]\d|3[01])", r"(?:0?[1-9]|1[0-2])", r"(?:1[6-9]|20)\d\d"
 _IS_DATE = re.compile(
     rf"\(?(?:\d{{4}}-[01]\d-[0-3]\d|{_YEAR}([-./ ]){_MONTH}\1{_DAY}|{_DAY}([-./ ]){_DAY}\2{_YEAR}"
-    rf"|{_YEAR} ?[-/] ?{_YEAR})\b"
+    rf"|{_YEAR} ?[-/] ?{_YEAR}|20\d\d[01]\d[0-3]\d[-. ]\d+)\b"
 ).match
 _IS_RRN = re.compile(r"\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:-[1-8](?:[*xX]+|\d{6})?| ?[1-8]\d{6})").fullmatch
 _IS_SSN = re.compile(r"\d{3}([-. ]?)\d\d\1\d{4}").fullmatch
 _IS_GROUPED_CARD = re.compile(r"\d{4}([ .-])(?:\d{4}\1\d{4}\1\d{1,4}(?:\1?\d{3})?|\d{6}\1\d{4,5})").fullmatch
 _HAS_ISSUER = re.compile(  # the prefixes and lengths of the card networks
-    r"4\d{12}(?:\d{3}){0,2}|2[2-7]\d{14}|3\d{13,15}|(?:1800|2131)\d{11}|(?:[56]\d|0604)\d{8,17}|[89]\d{15}"
+    r"4\d{12}(?:\d{3}){0,2}|(?:2[2-7]|35|[56]\d|8[12]|94)\d{14}|3[0689]\d{12}|(?:3[47]\d\d|1800|2131)\d{11}"
+    r"|(?:50[1-3]\d|5[6-8]\d\d|6304|6390|67[56]\d|0604)\d{8}|(?:62|65|67|35)\d{17}"
 ).fullmatch
 _parts = re.compile(
     r"(?<![\d.-])(?:\+\d(?:[ .-]?\d){8,12}|\d{4}(?: \d{4}){3}|\d{4} \d{6} \d{4,5}|\d{3} \d{3} \d{3,4}"
@@ -81,8 +82,9 @@ def _is_card(number: str, digits: str, cue: str, is_part: bool) -> bool:
     grouped = bool(_IS_GROUPED_CARD(number))
     if not grouped and not number.isdigit():
         return False
-    if cue == cues.CARD and len(digits) >= 15 and not is_part:  # a mistyped card is nearly a real one
-        return True
+    if cue == cues.CARD and not is_part:  # a mistyped card is nearly a real one
+        mistyped = len(digits) in (15, 16) and (grouped or digits[0] in "3456")
+        return mistyped or bool((grouped or _HAS_ISSUER(digits)) and luhn.is_valid(digits))
     if _HAS_ISSUER(digits) and luhn.is_valid(digits):
         return cue not in cues.DENYING or (grouped and not is_part)
     return grouped and len(digits) == 16 and "-" in number and digits[0] in "34569" and cue not in cues.DENYING

@@ -22,7 +22,10 @@ _MAY_BE_ONE = re.compile(
 ).fullmatch
 _BEGINS_WORD = re.compile(r"(?<![^\n])|(?<=[a-z:,] )").match
 _ENDS_WORD = re.compile(r"[.,;?!]?(?:\s|$)").match
-_IS_LINE_OF_ADDRESS = re.compile(r"[^\W\d].{0,12}\n\d{1,4}(?:[ -]\d{2,6}){1,4}[ \r]*(?:\n(?!\d)|$)").search
+_IS_LINE_OF_ADDRESS = re.compile(r"[^\W\d].{0,12}\n\d{1,5}(?:[ -]\d{2,7}){1,4}[ \r]*(?:\n(?!\d)|$)").search
+_AS_IN_SPEECH = re.compile(
+    r"""(?i)(?:\b(?:at|on|to|me|us|is|dial|al|es)|(?:contacto?|office|desk|home)["']?:|[가-힣][:(]?) ?["']?$"""
+).search
 _LABEL_AFTER = re.compile(r"[ (-]{1,3}(?i:mobile|cell|fax|office|home|phone|móvil)\b(?!:)").match
 
 
@@ -37,7 +40,7 @@ def is_certain(number: str, digits: str, cue: str) -> bool:
 def is_likely(text: str, start: int, end: int, number: str, digits: str, cue: str) -> bool:
     if _IS_QUANTITY(number) or cue in cues.DENYING:
         return False
-    if _LABEL_AFTER(text, end) or (cue == cues.TALK and (not number.isdigit() or 8 <= len(digits) <= 12)):
+    if _LABEL_AFTER(text, end) or (cue == cues.TALK and _is_spoken_of(text[max(start - 12, 0) : start], number)):
         return True
     if cue == cues.ASIDE or len(digits.lstrip("0")) > 13:
         return False
@@ -45,6 +48,13 @@ def is_likely(text: str, start: int, end: int, number: str, digits: str, cue: st
         return True
     in_prose = _MAY_BE_ONE(number) and _BEGINS_WORD(text, start) and _ENDS_WORD(text, end)
     return len(digits) >= 8 and bool(in_prose or _IS_LIKELY_ONE(number))
+
+
+def _is_spoken_of(before: str, number: str) -> bool:
+    """Logs speak of calls and messages too, but not of calling somebody at a number."""
+    if _AS_IN_SPEECH(before):
+        return not number.isdigit() or 8 <= len(number) <= 12
+    return not number.isdigit() and (number[0] in "0(" or before[-2:].rstrip(" ").isalpha())
 
 
 def _is_international(number: str, digits: str) -> bool:

@@ -12,8 +12,8 @@ from rienda.privacy.names.network import Network
 from rienda.privacy.view import Span
 
 THRESHOLD = 0.4
-SURE = 0.95  # what one word by itself needs in the midst of code, and a Korean name in the midst of a word
-LIKELY_KOREAN = 0.6  # what the likeliest syllable of a Korean name needs
+# What a name's likeliest token needs, where mistakes are common.
+AMID_CODE, KOREAN, WITHIN_KOREAN_WORD = 0.8, 0.6, 0.95
 OVERLAP = 200  # of one window with the next, in characters
 
 _HAS_WORD = re.compile(r"[^\W\d_]{2}").search
@@ -22,7 +22,10 @@ _WITHIN_NAMES = (".", "-", "'", "’", ".-")
 _CODE_BEFORE = re.compile(r"(?<=[\d_@#$\\])|(?<=/)(?<![A-Za-z]{2}/)|(?<=\w\.)(?<![DSM]r\.)(?<!ra\.)").match
 _CODE_AFTER = re.compile(r"[\d_@=\\]|\(\S*[_=\"')]|\(\)|\.[a-z_]|/[a-z_\d]|/\w+[/.]\w|::").match
 _IS_CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu][A-Z]|L[ae][A-Z]|Van|Fitz)[A-Za-z]*[a-z][A-Z]").match
-_code_marks = re.compile(r"[a-z]\((?!s\))| [=!]?= |[a-z]_[a-z]+[ ,.)=(]|\n {4}|`|\):\n|;\n|\bimport ").findall
+_code_marks = re.compile(
+    r"[a-z]\((?!s\))| [=!]?= |[a-z]_[a-z]+[ ,.)=(]|\n {4}|`|\):\n|;\n|\bimport "
+    r"|\b(?:INFO|WARN|WARNING|ERROR|DEBUG)\b|\[(?:info|warn|error|debug)\]| [a-z]+=\w"  # and those of logs
+).findall
 _PATH_BEFORE = re.compile(r"/[\w.-]+/$").search
 
 
@@ -89,15 +92,16 @@ def _is_plausible(text: str, start: int, end: int, chance: float) -> bool:
     name = text[start:end]
     if name >= "가":
         is_in_word = "가" <= text[start - 1 : start] <= "힣"
-        return chance > (SURE if is_in_word else LIKELY_KOREAN)
-    if " " in name and not name.islower():
+        return chance > (WITHIN_KOREAN_WORD if is_in_word else KOREAN)
+    words = name.split()
+    if len(words) > 1 and not words[0].islower() and not words[-1].islower():
         return True
     if len(name) < 2 or _IS_CAMEL_CASE(name) or _CODE_BEFORE(text, start) or _CODE_AFTER(text, end):
         return False
     if _PATH_BEFORE(text, max(start - 24, 0), start):
         return False
     amid_code = len(_code_marks(text, max(start - 150, 0), end + 150)) > 1
-    return not amid_code or (chance > SURE and (name.istitle() or " " in name))
+    return not amid_code or (chance > AMID_CODE and (name.istitle() or (len(words) > 1 and name.islower())))
 
 
 shipped = cache(Tagger)
