@@ -8,6 +8,7 @@ from rienda import __version__
 from rienda.core.errors import Refusal
 from rienda.gateway.exchange import Exchange, Receive, Scope, Send
 from rienda.gateway.identity import Doorkeeper
+from rienda.gateway.load import Load
 from rienda.services import Services
 from rienda.wire import WIRES
 
@@ -27,6 +28,8 @@ ROUTES: dict[str, tuple[str, str]] = {
     "/dashboard/*": ("GET HEAD POST", "rienda.dashboard:handle"),
     "/health": ("GET HEAD", "rienda.gateway.app:health"),
 }
+
+_AGENTS_ROUTES = ("/v1/", "/mcp")  # an operator must get through to a gateway that is full
 
 _handler: Callable[[str], Route] = cache(resolve_name)
 
@@ -50,13 +53,23 @@ def _route(method: str, path: str) -> Route:
 
 
 class App:
-    def __init__(self, services: Services, doorkeeper: Doorkeeper) -> None:
-        self._services, self._doorkeeper = services, doorkeeper
+    def __init__(self, services: Services, doorkeeper: Doorkeeper, load: Load | None = None) -> None:
+        self.services, self._doorkeeper, self._load = services, doorkeeper, load or Load()
+        self.open_requests = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(self._services, self._doorkeeper, scope, receive, send)
+        load = self._load
+        exchange = Exchange(self.services, self._doorkeeper, load, scope, receive, send)
+        self.open_requests += 1
+        load.calls_left -= 1
         try:
+            if load.calls_left < 0 and exchange.path.startswith(_AGENTS_ROUTES):
+                raise load.shed("calls in flight", "--max-calls")
             self._doorkeeper.check_origin(exchange.headers)
             await _route(scope["method"], exchange.path)(exchange)
         except Refusal as refusal:
             await exchange.refuse(refusal)
+        finally:
+            self.open_requests -= 1
+            load.calls_left += 1
+            load.bytes_left += exchange.held_bytes

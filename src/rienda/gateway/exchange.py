@@ -9,6 +9,7 @@ from rienda.core.call import Caller
 from rienda.core.errors import Refusal
 from rienda.core.outlet import Outlet
 from rienda.gateway.identity import Doorkeeper
+from rienda.gateway.load import Load
 from rienda.services import Services
 from rienda.wire import CHAT, MESSAGES
 from rienda.wire.base import MAX_BODY_BYTES
@@ -22,10 +23,24 @@ Send = Callable[[Event], Awaitable[None]]
 class Exchange:
     """It is also the engine's sink. A route that is an ASGI app of its own takes `scope`, `receive` and `send`."""
 
-    __slots__ = ("doorkeeper", "headers", "path", "receive", "scope", "send", "services", "url_run")
+    __slots__ = (
+        "doorkeeper",
+        "headers",
+        "held_bytes",
+        "load",
+        "path",
+        "receive",
+        "scope",
+        "send",
+        "services",
+        "url_run",
+    )
 
-    def __init__(self, services: Services, doorkeeper: Doorkeeper, scope: Scope, receive: Receive, send: Send) -> None:
-        self.services, self.doorkeeper = services, doorkeeper
+    def __init__(
+        self, services: Services, doorkeeper: Doorkeeper, load: Load, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        self.services, self.doorkeeper, self.load = services, doorkeeper, load
+        self.held_bytes = 0
         self.scope, self.receive, self.send = scope, receive, send
         self.headers = {name.decode("latin-1"): value.decode("utf-8", "replace") for name, value in scope["headers"]}
         self.path: str = scope["path"]
@@ -43,14 +58,18 @@ class Exchange:
             raise _too_large()
         if self.headers.get("content-encoding", "identity") != "identity":
             raise Refusal(415, "unsupported_encoding", "Rienda doesn't read compressed requests. Send plain JSON.")
-        parts, size = [], 0
+        parts, load = [], self.load
         while True:
             event = await self.receive()
             if event["type"] != "http.request":
                 raise Refusal(400, "invalid_request", "The client hung up before its request was whole.")
-            parts.append(event["body"])
-            if (size := size + len(parts[-1])) > MAX_BODY_BYTES:
+            parts.append(part := event["body"])
+            self.held_bytes += len(part)
+            load.bytes_left -= len(part)
+            if self.held_bytes > MAX_BODY_BYTES:
                 raise _too_large()
+            if load.bytes_left < 0:
+                raise load.shed("bytes of requests in memory", "--max-request-mb")
             if not event.get("more_body"):
                 return b"".join(parts)
 

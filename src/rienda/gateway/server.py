@@ -3,13 +3,14 @@
 import asyncio
 import gc
 import ipaddress
+import logging
 import signal
 import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import uvicorn
 import uvloop
@@ -19,25 +20,48 @@ from rienda.core.call import Caller
 from rienda.core.errors import SetupError
 from rienda.gateway.app import App
 from rienda.gateway.identity import Doorkeeper
+from rienda.gateway.load import Load
+from rienda.gateway.reload import Reloading
 from rienda.policy import Policy
 from rienda.services import Services
 
 T = TypeVar("T")
+Ready = Callable[[Services], Coroutine[Any, Any, None]]
 
 BACKLOG = 4096
 DRAIN_S = 30
+HANG_UP_S = 0.5  # for a request to notice that its connection has gone
 IDLE_CONNECTION_S = 75
+DEAF_CLIENT_S = 300
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class Terms(NamedTuple):
+    """Of one process."""
+
+    max_calls: int
+    max_request_mb: int
+    drain_s: int
+
+
+def log_to_stderr() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
 
 
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server(
+        listener = socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=BACKLOG
         )
     except OSError as error:
         raise SetupError(
             f"Can't listen on {host}:{port}: {error.strerror}. Choose another with --host and --port."
         ) from None
+    # Connections inherit these. Without them, a client that vanishes or stops reading keeps its place for ever.
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, DEAF_CLIENT_S * 1000)
+    return listener
 
 
 def url_of(listener: socket.socket) -> str:
@@ -52,16 +76,26 @@ class _Server(uvicorn.Server):
         """Signals are ours: uvicorn would raise them again before the services have closed."""
         yield
 
+    def cut_off(self) -> None:
+        """Ends the drain. Each open call is booked as if its client had hung up."""
+        self.force_exit = True
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        for task in self.server_state.tasks:
+            task.get_loop().call_later(HANG_UP_S, task.cancel)
 
-@asynccontextmanager
-async def serving(
-    services: Services, listener: socket.socket, confined_to: Caller | None = None, drain_s: int = DRAIN_S
-) -> AsyncIterator[None]:
-    """Serves while the block lasts, then lets open calls finish."""
+
+def _app(services: Services, listener: socket.socket, load: Load, confined_to: Caller | None = None) -> App:
     loopback, auth = ipaddress.ip_address(listener.getsockname()[0]).is_loopback, services.policy.auth
     needs_key = not confined_to and (auth == "keys" or (auth is None and not loopback))
+    return App(services, Doorkeeper(services.keys, needs_key, loopback, confined_to), load)
+
+
+@asynccontextmanager
+async def _serving(app: App | Reloading, listener: socket.socket, drain_s: int) -> AsyncIterator[_Server]:
+    """Serves while the block lasts, then lets open calls finish."""
     config = uvicorn.Config(
-        App(services, Doorkeeper(services.keys, needs_key, loopback, confined_to)),
+        app,
         http="httptools",
         ws="none",
         lifespan="off",
@@ -73,30 +107,36 @@ async def serving(
         date_header=False,
         backlog=BACKLOG,
         timeout_keep_alive=IDLE_CONNECTION_S,
-        timeout_graceful_shutdown=drain_s,
     )
     server = _Server(config)
     task = asyncio.create_task(server.serve([listener]))
     try:
-        yield
+        yield server
     finally:
         server.should_exit = True
+        timer = asyncio.get_running_loop().call_later(drain_s, server.cut_off)
         await task
+        timer.cancel()
         await asyncio.gather(*server.server_state.tasks, return_exceptions=True)  # those cut short settle first
 
 
 async def serve_until_signalled(
-    policy: Policy, listener: socket.socket, ready: Callable[[Services], Coroutine[Any, Any, None]] | None = None
+    policy: Policy,
+    listener: socket.socket,
+    terms: Terms,
+    ready: Ready,
+    reloaded: Callable[[Policy], None] = lambda policy: None,
 ) -> None:
-    told = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, told.set)
-    async with open_engine(policy) as services, serving(services, listener):
-        if ready:
-            await ready(services)
+    told, loop, load = asyncio.Event(), asyncio.get_running_loop(), Load(terms.max_calls, terms.max_request_mb)
+    for number in STOP_SIGNALS:
+        loop.add_signal_handler(number, told.set)
+    current = Reloading(lambda services: _app(services, listener, load), reloaded)
+    async with current.beginning_with(policy), _serving(current, listener, terms.drain_s) as server:
+        await ready(current.app.services)
         gc.freeze()  # what is loaded by now lives for ever, so collections needn't visit it
         gc.set_threshold(20_000, 20, 20)
         await told.wait()
+        loop.add_signal_handler(signal.SIGINT, server.cut_off)
 
 
 class BackgroundGateway:
@@ -116,7 +156,7 @@ class BackgroundGateway:
         try:
             async with (
                 open_engine(self._policy) as self.services,
-                serving(self.services, self._listener, self._confined_to, 1),
+                _serving(_app(self.services, self._listener, Load(), self._confined_to), self._listener, 1),
             ):
                 self._started.set_result(asyncio.get_running_loop())
                 await self._told.wait()

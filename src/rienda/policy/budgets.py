@@ -1,6 +1,7 @@
 """`task_budget` and `key_budget`. `null` means no limit."""
 
 from rienda.core.money import Nano, nano
+from rienda.core.rates import PerMinute, per_minute
 from rienda.core.run import Limits
 from rienda.policy.section import Count, Dollars, Positive, Section
 
@@ -19,6 +20,11 @@ class TaskBudget(Section, frozen=True):
 
 class KeyBudget(Section, frozen=True):
     daily_cost: Dollars | None = 50
+    requests_per_minute: Positive | None = None
+    tokens_per_minute: Positive | None = None
+
+    def per_minute(self) -> PerMinute | None:
+        return per_minute(self.requests_per_minute, self.tokens_per_minute)
 
     def daily(self) -> Nano | None:
         return None if self.daily_cost is None else nano(self.daily_cost)

@@ -28,6 +28,8 @@ class Key(msgspec.Struct, omit_defaults=True):
     admin: bool = False
     delegate: bool = False
     revoked: bool = False
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
 
 
 _decode = msgspec.json.Decoder(Key).decode

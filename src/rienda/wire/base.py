@@ -23,6 +23,7 @@ encode, decode = msgspec.json.encode, msgspec.json.decode
 
 # One pass over the body, which leaves everything below the second level unparsed.
 _decode_body = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None]).decode
+_ERROR_TYPES = {402: "insufficient_quota", 429: "rate_limit_error"}
 _TOO_DEEP = "The request's JSON is nested too deep."
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, AttributeError, KeyError, TypeError)
 
@@ -204,13 +205,7 @@ class BaseWire(ABC):
         return self.frames([self._error(refusal)])
 
     def _error(self, refusal: Refusal) -> Json:
-        kind = (
-            "api_error"
-            if refusal.status >= 500
-            else "insufficient_quota"
-            if refusal.status == 402
-            else "invalid_request_error"
-        )
+        kind = _ERROR_TYPES.get(refusal.status, "api_error" if refusal.status >= 500 else "invalid_request_error")
         return {"error": {"message": error_text(refusal), "type": kind, "param": None, "code": refusal.code}}
 
     @abstractmethod
