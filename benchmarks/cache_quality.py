@@ -50,6 +50,11 @@ async def ask(services, text, **fields):
     return answer.text, response.headers["x-rienda-cache"] == "hit"
 
 
+async def judged():
+    """Waits until the last answer has been compared, as the time that a real model takes would let it be."""
+    await asyncio.gather(*(task for task in asyncio.all_tasks() if task.get_coro().__name__ == "_take_turn"))
+
+
 def writer(rows, pairs):
     """From a group to one of its answers."""
     chance = random.Random(0)
@@ -82,6 +87,7 @@ async def stream(path, pairs, seed):
             for row in rows:
                 group = groups[row["text"]]
                 answer, hit = await ask(services, row["text"])
+                await judged()
                 hits, wrong = hits + hit, wrong + (authors[answer] != group)
             (figures,) = await upkeep.figures(services)
     print(

@@ -16,6 +16,7 @@ MAX_CHARS = 6000  # longer answers are the same only if they are equal
 LEAST_OVERLAP = 0.2
 DIFFERENT_COSINE, SAME_COSINE = 0.7, 0.83
 SHORT_FOR_WORDS, SHORT_FOR_FIGURES = 7, 25  # in words that say something
+PLAIN_OVERLAP, PLAIN_WORDS = 0.75, 15
 ASIDE_WORDS = 3
 ASIDE_SHARE = 0.25
 PIECE_CHARS = 400
@@ -114,14 +115,15 @@ async def same_answer(a: Gist, b: Gist, embed: Embed) -> bool | None:
         return None
     text_a, text_b = (" ".join([each.text for each in own]) for own in (own_a, own_b))
     words_a, words_b = (frozenset([word for each in own for word in each.words]) for own in (own_a, own_b))
-    if overlap(words_a, words_b) < LEAST_OVERLAP:
+    if (shared := overlap(words_a, words_b)) < LEAST_OVERLAP:
         return False
     # The longer two texts are, the likelier it is that they clash over something beside the point.
     readings, length = (read(text_a), read(text_b)), max(len(words_a), len(words_b))
     figures_clash, words_clash = _figures_clash(*readings), _words_clash(*readings)
     if (figures_clash and length <= SHORT_FOR_FIGURES) or (words_clash and length <= SHORT_FOR_WORDS):
         return False
-    cosine = await _cosine(text_a, text_b, embed)
+    # Long texts of much the same words have much the same embedding, so it needn't be worked out.
+    cosine = 1 if shared >= PLAIN_OVERLAP and length >= PLAIN_WORDS else await _cosine(text_a, text_b, embed)
     if cosine < DIFFERENT_COSINE:
         return False
     return True if cosine >= SAME_COSINE and not figures_clash and not words_clash else None

@@ -77,7 +77,10 @@ class Tutor:
 
     async def _mark(self, homework: Homework) -> None:
         entry, case = homework.entry, homework.case
-        chosen = homework.neighbours[case.neighbour] if case else None
+        # While this waited, its neighbours may have joined other families, or gone.
+        present = await self._store.asked([each.id for each in homework.neighbours], 0)
+        chosen = present.get(homework.neighbours[case.neighbour].id) if case else None
+        homework.neighbours = [present[each.id] for each in homework.neighbours if each.id in present]
         verdicts = await self._judge(homework, chosen)
         if families := [family for family, same in verdicts.items() if same]:
             await self._store.unite([*families, entry.family])
