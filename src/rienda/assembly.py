@@ -11,6 +11,7 @@ from rienda.guards import context, fallback, loops
 from rienda.guards.budget import Budget
 from rienda.guards.closing import Closing, ask_for_account
 from rienda.guards.identify import Identify
+from rienda.guards.rates import RateLimit
 from rienda.policy import Policy
 from rienda.providers.transport import Transport
 from rienda.services import Services
@@ -40,6 +41,7 @@ async def open_engine(
         # Outermost first. A capability that is switched off gives no guard, and imports nothing.
         services.engine = engine(
             watch := telemetry.guard(services),
+            RateLimit(services),
             render := prompts.guard(services),
             identify := Identify(services),
             Closing(services),

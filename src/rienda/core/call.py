@@ -10,6 +10,7 @@ from rienda.core.errors import Stop
 from rienda.core.hashing import new_id
 from rienda.core.money import Nano, Price
 from rienda.core.outlet import Outlet
+from rienda.core.rates import PerMinute
 from rienda.core.receipt import Receipt, Status
 from rienda.core.request import Answer, Request
 from rienda.core.run import Checkpoint, Limits, Run, RunRef
@@ -34,6 +35,7 @@ class Caller(Struct):
     headers: dict[str, str] = {}  # the request's, in lower case, without any Rienda key
     query: str = ""  # of the request's URL
     upstreams: dict[str, str] = {}  # where the client pointed before Rienda: base URLs for "openai" and "anthropic"
+    per_minute: PerMinute | None = None  # the key's own limits
 
 
 class Target(Struct):

@@ -5,6 +5,7 @@ from urllib.parse import unquote, urlsplit
 
 from rienda.core.call import Caller
 from rienda.core.errors import Refusal, bad_request
+from rienda.core.rates import per_minute
 from rienda.store.keys import PREFIX, Key, Keys
 
 MAX_PARENTS = 64
@@ -53,6 +54,7 @@ class Doorkeeper:
         if key:
             caller.key, caller.department, caller.clearance = key.name, key.department, key.clearance
             caller.admin, caller.daily_cost = key.admin, key.daily_cost
+            caller.per_minute = per_minute(key.requests_per_minute, key.tokens_per_minute)
         if not headers.keys().isdisjoint(_DELEGATED):
             _act_for_user(caller, key, headers)
         self._name_run(caller, headers, url_run)
