@@ -193,6 +193,28 @@ def test_a_cancelled_write_is_unknown_until_its_result_comes(cost):
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("turns", range(4))
+def test_a_caller_cancelled_just_after_a_success_does_not_pay_again(turns):
+    paid = []
+
+    def cancel(call, turns):
+        asyncio.get_running_loop().call_soon(cancel, call, turns - 1) if turns else call.cancel()
+
+    async def main():
+        @rienda.tool(cost=0.01)
+        async def pay():
+            paid.append(cancel(call, turns) if not paid else None)
+            return "ch_1"
+
+        async with rienda.run():
+            await asyncio.wait([call := asyncio.create_task(pay())])
+            while call.cancelled() and not (again := await pay()).ok:
+                await asyncio.sleep(0.01)
+            return again if call.cancelled() else call.result()
+
+    assert (asyncio.run(main()).value, len(paid)) == ("ch_1", 1)
+
+
 def test_a_tool_that_never_returns_keeps_no_process_alive():
     child = python("print(rienda.tool(name='hang', timeout_ms=50)(lambda: time.sleep(9999))().status)")
     assert (child.communicate(timeout=120)[0], child.returncode) == ("unknown\n", 0)

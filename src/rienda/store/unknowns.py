@@ -139,6 +139,11 @@ class Unknowns:
             await self._database.write(work)  # if this fails, the effect stays taken: it fails closed
             del self.running[record.effect]
 
+    async def remember(self, record: Unknown) -> None:
+        """It happened, but its caller was not there to hear so."""
+        known = msgspec.structs.replace(record, happened=True, receipts=[])
+        await self._database.write(lambda connection: self._save(connection, known, known.at + BLOCKED_FOR_S))
+
     async def told(self, effect: str) -> None:
         """The caller now knows that it happened, so before long the same call is a new one."""
         sql = "update unknowns set expires = min(expires, ?) where effect = ?"

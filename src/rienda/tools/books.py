@@ -186,6 +186,11 @@ class CallBooks:
         for run_id, receipt_id in attempts[-1:]:
             await self._services.receipts.amend(run_id, receipt_id, partial(_checked, happened))
 
+    async def keep_for_repeat(self, result: tuple[object]) -> None:
+        assert self.record
+        self._desk.late_values.put(self.record.idempotency_key, result)
+        await self._desk.unknowns.remember(self.record)
+
     async def close(self, succeeded: bool) -> None:
         """Also after an interruption, at any point."""
         if self._held or self.slip:  # no attempt was begun

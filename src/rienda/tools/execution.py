@@ -32,7 +32,7 @@ class Execution:
         self._deadline: float | None = None
         self._earlier: Unknown | None = None  # what a like call left unknown
         self._error: BaseException | None = None
-        self._settles_doubt = False
+        self._result: tuple[Any] | None = None  # once the call is known to have succeeded
 
     async def outcome(self) -> Outcome[Any]:
         books, contract = self._books, self._call.contract
@@ -41,9 +41,25 @@ class Execution:
             return await self._attempts(grant) if grant else await self._admit() or await self._attempts(None)
         except Refusal as refusal:
             return await self._refused(refusal)
+        except BaseException:
+            await self._unheard()
+            raise
         finally:
             if not books.is_closed:
-                await self._host.insist(books.close(self._settles_doubt))
+                await self._close()
+
+    async def _close(self) -> None:
+        try:
+            await self._host.insist(self._books.close(succeeded=self._result is not None))
+        except BaseException:
+            await self._unheard()
+            raise
+
+    async def _unheard(self) -> None:
+        """A caller that is interrupted after a success has heard nothing, and its retry must not act again."""
+        result, self._result = self._result, None
+        if result and self._books.record:
+            await self._host.insist(self._books.keep_for_repeat(result))
 
     @property
     def was_proposed(self) -> bool:
@@ -183,7 +199,7 @@ class Execution:
             await self._failed(Failure("cancelled", may_have_acted=True))
             raise
         if running and not running.error:
-            self._settles_doubt = True
+            self._result = (running.value,)
             if books.slip:
                 books.succeed_on_tab(running.value)
             else:
@@ -215,8 +231,8 @@ class Execution:
         if not checked or checked.error:
             return self._unknown(f"{self._call.name} gave no answer, and nor did its status check.")
         happened = checked.value is not None and checked.value is not False
+        self._result = (checked.value,) if happened else None
         await self._host.ask(self._books.confirm(self._doubtful(), happened))
-        self._settles_doubt = happened
         return self._ended("ok", value=checked.value) if happened else None
 
 
