@@ -15,10 +15,9 @@ from rienda.core.run import RunRef
 from rienda.core.watch import Watch
 from rienda.policy import Policy
 from rienda.providers.catalog import Catalog
-from rienda.store import folder, state
+from rienda.store import folder, receipts, state
 from rienda.store.database import Database
 from rienda.store.process import Process
-from rienda.store.receipts import Receipts
 
 T = TypeVar("T")
 
@@ -49,14 +48,15 @@ class Services:
         self.database = Database(self.folder / "rienda.db")
         self.process = self._shared[Process] = Process(self)
         self.closing.push_async_callback(self.database.close)
+        self.receipts = receipts.make(self)  # closed after the ledger, whose last receipts it may ship
         self.state, self.ledger, self.runs, self.keys = state.make(self)
-        self.receipts = Receipts(self.database)
         self.cashier, self.watch, self.catalog = Cashier(self.ledger), Watch(self.ledger, now), Catalog(policy)
         self.closing.callback(self.watch.close)
 
     async def __aenter__(self) -> "Services":
         try:
             await state.start(self)
+            self.receipts.start()
         except BaseException:
             await self.__aexit__()
             raise

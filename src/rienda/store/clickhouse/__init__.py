@@ -1,0 +1,1 @@
+"""Receipts on ClickHouse. Each data folder ships its own, and every replica reads them all."""
