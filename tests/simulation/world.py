@@ -5,15 +5,18 @@ import logging
 import random
 import sqlite3
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import msgspec
+from filelock import FileLock
 
 from rienda.assembly import open_engine
 from rienda.core.errors import Refusal
+from rienda.core.watch import Flight
 from rienda.policy import Policy
 from rienda.policy.schema import Settings
 from rienda.providers.transport import Transport
@@ -87,8 +90,7 @@ class Gateway:
 
     def crash(self):
         self.world.machine.loops.remove(self.loop)
-        self._frozen = asyncio.all_tasks(self.loop)
-        self.world.crashed.append(self)  # or the garbage collector would unwind its coroutines
+        self.world.frozen += asyncio.all_tasks(self.loop)  # or the garbage collector would unwind its coroutines
         for lock in self.loop.locks:  # as the system would
             lock.release(force=True)
         while self._waiting:
@@ -104,6 +106,11 @@ async def _unless_interrupted(answered):
     return None if (result := await answered) is True else result
 
 
+def _at_once(executor, function, *arguments):
+    (done := Future()).set_result(function(*arguments))
+    return done
+
+
 class World(logging.Handler):
     def __init__(self, seed, folder):
         super().__init__(logging.ERROR)
@@ -114,7 +121,7 @@ class World(logging.Handler):
         self.policy = Policy(**msgspec.structs.asdict(msgspec.convert(settings(chance, folder), Settings)))
         self.provider, self.shop = Provider(chance, chance.choice((0, 0.15, 0.5))), Shop(self)
         self.hang_up_rate = chance.choice((0, 0.1, 0.4))
-        self.gateways, self.crashed, self.answered, self.errors, self.seen = [], [], [], [], Counter()
+        self.gateways, self.frozen, self.answered, self.errors, self.seen = [], [], [], [], Counter()
         self._calm = False
 
     def emit(self, record):
@@ -182,10 +189,6 @@ class World(logging.Handler):
             gateway.loop.create_task(stop_for_a_while(gateway.services.runs))
 
     def _patches(self):
-        from filelock import FileLock
-
-        from rienda.core.watch import Flight
-
         machine, connect, send, acquire = self.machine, sqlite3.connect, Transport.send, FileLock.acquire
 
         def noted_connect(*arguments, **options):
@@ -201,14 +204,13 @@ class World(logging.Handler):
             return send(transport, call)
 
         session = SimpleNamespace(post=lambda url, data, **_: self.provider.post(_charge.get(), url, data))
-        clock, log = SimpleNamespace(monotonic=machine.monotonic), logging.getLogger("rienda")
         return [
             patch.object(sqlite3, "connect", noted_connect),
             patch.object(FileLock, "acquire", noted_acquire),
             patch.multiple(Transport, session=session, send=noted_send),
             patch.object(Flight, "__hash__", lambda flight: flight.grant.amount),  # a set's order, made repeatable
-            patch("rienda.store.database.time", clock),
-            patch("rienda.store.tab.time", clock),
-            patch.multiple(log, handlers=[self], propagate=False),
+            patch("time.monotonic", machine.monotonic),
+            patch.object(ThreadPoolExecutor, "submit", _at_once),
+            patch.multiple(logging.getLogger("rienda"), handlers=[self], propagate=False),
             patch.dict("os.environ", RIENDA_SECRET="simulated" * 4),
         ]
