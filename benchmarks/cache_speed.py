@@ -11,8 +11,10 @@ import argparse
 import asyncio
 import time
 from collections import defaultdict
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import mean
+from unittest.mock import patch
 
 import numpy as np
 from cache_quality import ask, cached_engine, rows_of
@@ -47,12 +49,38 @@ async def fill(services, model, texts, count):
         questions = [f"{texts[a][:30]} {texts[b][-30:]}" for a, b in zip(first, second, strict=True)]
         entries = [
             Entry(
-                id, b"", "m", "", "", now, now, 2000, id % 5000, question, vector.tobytes(), 0, "", "An answer. " * 40
+                id,
+                b"",
+                "m",
+                "",
+                "",
+                now,
+                now,
+                2000,
+                id % 5000,
+                question,
+                id,
+                vector.tobytes(),
+                0,
+                "",
+                "An answer. " * 40,
             )
             for id, question, vector in zip(ids, questions, vectors, strict=True)
         ]
         await asyncio.gather(*(store.put(entry, 10**9, 10**12) for entry in entries))
         await collection.add(ids, vectors, scope)
+
+
+@contextmanager
+def timed(took, name):
+    reading_of.cache_clear()
+    started = time.process_time()
+    yield
+    took[name] = time.process_time() - started
+
+
+async def no_shortcut(*arguments):
+    return None
 
 
 async def measure(texts, entries):
@@ -71,19 +99,19 @@ async def measure(texts, entries):
             stored = [text for text in texts[:ASKED] if not (await ask(services, text))[1]]
             await asyncio.sleep(2)  # for the work that follows a miss
             for text in stored:
-                reading_of.cache_clear()
-                reworded, times = f"Hello! {text}", [time.process_time()]
-                model.embed([reworded])
-                times.append(time.process_time())
-                _, hit = await ask(services, reworded)
-                await asyncio.sleep(0)
-                times.append(time.process_time())
-                await ask(services, text)
-                times.append(time.process_time())
-                if hit:
-                    spent["the hit's look-up alone"].append(searches[-1])
-                    for name, seconds in zip(("embedding", "semantic hit", "exact hit"), np.diff(times), strict=True):
-                        spent[name].append(seconds)
+                reworded, took = f"Hello! {text}", {}
+                with timed(took, "embedding"):
+                    model.embed([reworded])
+                # A learnt hit has other words than the stored question, so it takes this way.
+                with patch.object(Semantic, "_same_words", no_shortcut), timed(took, "hit by search"):
+                    _, hit = await ask(services, reworded)
+                took["its look-up alone"] = searches[-1]
+                with timed(took, "hit by the same main words"):
+                    await ask(services, f"Hi! {text}")
+                with timed(took, "exact hit"):
+                    await ask(services, text)
+                for name, seconds in took.items() if hit else ():
+                    spent[name].append(seconds)
     for name, seconds in spent.items():
         print(f"{name}: {mean(seconds) * 1000:.2f} ms, {mean(seconds) / mean(spent['embedding']):.2f}× the embedding")
     print(f"{len(spent['embedding'])} of {len(stored)} rewordings hit")

@@ -105,6 +105,16 @@ def test_a_providers_embeddings_are_used_and_their_failure_fails_open(cached, pr
     assert eventually(lambda: figures(gateway).faults) == 1
 
 
+def test_the_same_main_words_need_no_embedding(cached, provider):
+    needs("faiss")
+    gateway = cached(
+        "semantic", embedder={"model": "embed"}, models={"embed": {"provider": "main", "price": {"input": 1}}}
+    )
+    gateway.ask(ASKED)
+    assert hit(gateway.ask(REWORDED))
+    assert [received.path for received in provider.received] == ["/v1/embeddings", "/v1/chat/completions"]
+
+
 def test_a_missing_extra_fails_at_start(serve, monkeypatch):
     monkeypatch.setattr("rienda.core.extras.find_spec", lambda name: None)
     with pytest.raises(SetupError, match=r"\[semantic\]"):

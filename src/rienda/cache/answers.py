@@ -159,6 +159,7 @@ class AnswerCache:
             size=len((question + answer.text).encode()) + 2 * len(vector) + ENTRY_OVERHEAD_BYTES,
             family=getrandbits(63),
             question=question,
+            wording=search.wording if search else 0,
             vector=vector,
             cost=cost,
             # A client may go on with `previous_response_id`, which only the provider's own id can do.

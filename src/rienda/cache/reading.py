@@ -65,6 +65,7 @@ class Reading(Struct):
     words: list[str] = []
     stems: list[str] = []  # of every word
     content: list[str] = []  # the stems that carry meaning
+    wording: str = ""  # those words as they were inflected, so that "new" is not "news"
 
 
 def _is_korean(text: str) -> bool:
@@ -213,6 +214,7 @@ def _note_relations(reading: Reading, words: list[Word]) -> None:
                 reading.roles.add((role, word.stem))
             role, negation, joining = "", False, word.role == "and"
         reading.content.append(word.stem)
+        reading.wording += word.stem if _is_korean(word.text) else f"{lexicon.SYNONYMS.get(word.text, word.text)} "
 
 
 def neighbours(reading: Reading) -> set[tuple[str, str]]:

@@ -4,14 +4,14 @@ import asyncio
 
 import msgspec
 import numpy as np
-from msgspec import Struct
-from xxhash import xxh3_128_hexdigest
+from msgspec import Struct, field
+from xxhash import xxh3_64_intdigest, xxh3_128_hexdigest
 
 from rienda import embedding
 from rienda.cache.evidence import NEIGHBOURS, Case, make_case, reading_of
 from rienda.cache.query import Query
 from rienda.cache.tutor import Homework, Tutor
-from rienda.cache.verifier import conflict
+from rienda.cache.verifier import conflict, surely_same
 from rienda.core.call import Caller, ModelCall
 from rienda.services import Services
 from rienda.store.cache import Asked, CacheStore, Entry
@@ -24,9 +24,10 @@ LESSON_FORMAT = 1  # raise it when a case's figures change
 
 class Search(Struct):
     question: str
-    vector: Floats
     scope: str
     audience: str
+    wording: int
+    vector: Floats = field(default_factory=lambda: np.empty(0, np.float32))
     neighbours: list[Asked] = []
     case: Case | None = None
     entry: Entry | None = None  # the one that may be served
@@ -63,10 +64,14 @@ class Semantic:
         question, rest = split
         extras = {name: value for name, value in msgspec.json.decode(item).items() if name != "content"}
         scope = xxh3_128_hexdigest(query.scope + msgspec.json.encode([rest, message.opaque, extras], order="sorted"))
-        (vector,) = await self._embedder.embed([question], call.caller)
-        search = Search(question, vector, scope, xxh3_128_hexdigest(query.audience + self._space))
+        audience, reading = xxh3_128_hexdigest(query.audience + self._space), reading_of(question)
+        wording = xxh3_64_intdigest(f"{audience} {scope} {sorted(reading.asks)} {reading.wording}".encode()) >> 1
+        search, since = Search(question, scope, audience, wording), self._now() - query.max_age
+        if query.may_read and (entry := await self._same_words(search, since)):
+            search.entry = entry
+            return search
 
-        since = self._now() - query.max_age
+        vector = search.vector = (await self._embedder.embed([question], call.caller))[0]
         ids = [match.id for match in await self.vectors.search(vector, NEIGHBOURS, scope) if match.id != query.id]
         found = await self._store.asked(ids, since)
         # An entry may have been stored again since, under another embedder.
@@ -75,6 +80,20 @@ class Semantic:
             search.entry = await self._store.get(chosen.id, since)
             search.audit = bool(search.entry) and query.may_store and self._is_audited()
         return search
+
+    async def _same_words(self, search: Search, since: float) -> Entry | None:
+        """A near-certain match with the very same main words needs no embedding, unless it is to be audited."""
+        settings = self._settings
+        if settings.threshold is not None or self._audits_due + settings.audit_share >= 1:
+            return None
+        entry = await self._store.worded(search.wording, since)
+        if not entry or not self._tutor.rule(search.audience).trusts_sure:
+            return None
+        readings = reading_of(search.question), reading_of(entry.question)
+        if conflict(*readings) or not surely_same(*readings):
+            return None
+        self._audits_due += settings.audit_share
+        return entry
 
     def _split(self, text: str) -> tuple[str, str] | None:
         """The question, and the rest, which must match exactly. The embedder would miss a change past its window."""

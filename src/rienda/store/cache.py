@@ -24,6 +24,7 @@ class Entry(Struct, gc=False):
     size: int
     family: int
     question: str  # empty unless it can be found by meaning
+    wording: int  # a hash of its scope and of the words that carry its meaning
     vector: bytes
     cost: Nano
     answer_id: str
@@ -54,6 +55,11 @@ class CacheStore:
 
     async def get(self, entry_id: int, since: float) -> Entry | None:
         rows = self._database.read("select * from cache_entries where id = ? and created > ?", (entry_id, since))
+        return Entry(*rows[0]) if rows else None
+
+    async def worded(self, wording: int, since: float) -> Entry | None:
+        sql = "select * from cache_entries where wording = ? and created > ? order by created desc limit 1"
+        rows = self._database.read(sql, (wording, since))
         return Entry(*rows[0]) if rows else None
 
     async def asked(self, ids: Sequence[int], since: float) -> dict[int, Asked]:

@@ -10,6 +10,7 @@ create table cache_entries (
     size integer not null,
     family integer not null,
     question text not null,
+    wording integer not null,
     vector blob not null,
     cost integer not null,
     answer_id text not null,
@@ -17,6 +18,7 @@ create table cache_entries (
 );
 create index cache_entries_by_age on cache_entries (created);
 create index cache_entries_by_use on cache_entries (used);
+create index cache_entries_by_wording on cache_entries (wording, created);
 create index cache_entries_by_family on cache_entries (family);
 
 create table cache_size (entries integer not null, bytes integer not null);
