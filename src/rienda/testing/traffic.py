@@ -142,7 +142,7 @@ def _day(random: Random, runs: int) -> list[tuple[float, Job]]:
     )
     kinds = random.choices([_support, _question, _sales, _coding, _research], [6, 3, 3, 3, 2], k=runs)
     jobs = [((quarter + random.random()) / 4, kind(random)) for quarter, kind in zip(times, kinds, strict=True)]
-    jobs += [(hours, _research(random)._replace(down="large", uses=())) for hours in (7.1, 7.3, 7.4, 7.8, 8.2)]
+    jobs += [(hours, _research(random)._replace(down="large", uses=())) for hours in (7.1, 7.4, 7.8, 8.2)]
     jobs += [(hours, _stuck(random)) for hours in (15, 6, 0.2)]
     jobs += [(0.9, _coding(random)._replace(limits=Limits(cost=nano(0.03))))]
     jobs += [(0.5, _support(random)._replace(down="medium"))]
