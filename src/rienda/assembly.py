@@ -15,11 +15,25 @@ from rienda.guards.rates import RateLimit
 from rienda.policy import Policy
 from rienda.providers.transport import Transport
 from rienda.services import Services
-from rienda.store import state
+from rienda.store import receipts, state
 from rienda.store.retention import prune
 
 # Each may define `check(policy)`, for `rienda check`.
-CAPABILITIES = (state, prompts, tools, privacy, loops, context, cache, evals, routing, fallback, knowledge, telemetry)
+CAPABILITIES = (
+    state,
+    receipts,
+    prompts,
+    tools,
+    privacy,
+    loops,
+    context,
+    cache,
+    evals,
+    routing,
+    fallback,
+    knowledge,
+    telemetry,
+)
 
 RECOVER_EVERY_S = 2
 PRUNE_EVERY_S = 3600
