@@ -5,11 +5,12 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from rienda.core.call import Caller
 from rienda.core.cashier import Cashier
 from rienda.core.engine import Engine
+from rienda.core.errors import Refusal
 from rienda.core.hashing import new_id
 from rienda.core.run import RunRef
 from rienda.core.watch import Watch
@@ -90,6 +91,10 @@ class Services:
         found: T = self._shared[make]
         return found
 
+    def store(self, make: Callable[[Database], T]) -> T:
+        """`make(database)`, or its twin if the state is on Redis."""
+        return self.shared(cast(Callable[["Services"], T], make)) if self.state else make(self.database)
+
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Run something off the request's path. A failure is logged; closing the services cancels it."""
         self._tasks.add(task := asyncio.create_task(work))
@@ -107,6 +112,8 @@ class Services:
             while True:
                 try:
                     await chore()
+                except Refusal as outage:
+                    log.warning("A periodic task will be tried again. %s", outage)
                 except Exception:
                     log.exception("A periodic task failed, and will be tried again")
                 await asyncio.sleep(seconds)

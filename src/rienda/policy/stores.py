@@ -38,6 +38,10 @@ class Stores(Section, frozen=True):
     receipts_password_env: str | None = None
     vectors: VectorsUrl | None = None  # with none, they are kept in the data folder
 
+    @property
+    def state_seconds(self) -> int:
+        return self.state_days * 86_400
+
     def __post_init__(self) -> None:
         for name, url in ("state", self.state), ("receipts", self.receipts):
             try:

@@ -1,8 +1,9 @@
 """Tool calls that wait for a person. A row goes pending → approved or denied, and is then collected, once."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from sqlite3 import Connection
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 MAX_OPEN = 10_000
 GRACE_S = 600  # how long after its expiry a decision may still be collected
 
+T = TypeVar("T")
+Column = Literal["id", "request", "call"]
 Verdict = Literal["pending", "approved", "denied", "expired", "superseded"]
 
 
@@ -37,83 +40,101 @@ _pack = msgspec.msgpack.encode
 _unpack = msgspec.msgpack.Decoder(Approval).decode
 
 
-class Approvals:
+class Row(NamedTuple):
+    id: str
+    request: str | None  # none once it is delivered
+    state: str
+    expires: float
+    waiter: str
+    call: str
+    body: bytes
+
+
+class Rows(Protocol):
+    """The approvals, as one transaction sees them."""
+
+    def find(self, column: Column, value: str) -> list[Row]: ...
+    def save(self, row: Row) -> None: ...
+    def delete(self, row: Row) -> None: ...
+    def held(self, request: str) -> bytes: ...
+    def hold(self, request: str, answer: bytes) -> None: ...
+
+
+class ApprovalRules(ABC):
+    """What holds on any back end."""
+
     def __init__(self, services: "Services") -> None:
-        self._database, self._now, self._secret = services.database, services.now, services.secret
+        self._now, self._secret = services.now, services.secret
         self._sealer = Sealer(services.secret.derive("approvals"))
 
-    def _read(self, body: bytes) -> Approval:
-        return _unpack(self._sealer.open(body))
+    def _read(self, row: Row) -> Approval:
+        return _unpack(self._sealer.open(row.body))
 
     def _call(self, key: str, tool: str) -> str:
         return self._secret.hash(_pack((key, tool)))
 
     async def pending(self) -> list[Approval]:
-        sql = "select body from approvals where state = 'pending' and expires > ? order by rowid"
-        return await self._database.query(
-            lambda connection: [self._read(body) for (body,) in connection.execute(sql, (self._now(),))]
-        )
+        return [self._read(row) for row in await self._undecided() if row.expires > self._now()]
 
     async def decide(self, approval_id: str, approved: bool, by: str = "") -> Approval:
         """`by` is the name of the admin's key, if a key was used."""
 
-        def work(connection: Connection) -> Approval:
-            sql = "select state, body from approvals where id = ?"
-            if (row := connection.execute(sql, (approval_id,)).fetchone()) is None:
+        def work(rows: Rows) -> Approval:
+            if not (found := rows.find("id", approval_id)):
                 raise Refusal(404, "approval_not_found", f"No call waits under the id {approval_id[:100]}.")
-            approval = self._read(row[1])
-            if row[0] != "pending" or approval.expires <= self._now():
-                what = "expired" if row[0] == "pending" else "been decided"
+            approval = self._read(row := found[0])
+            if row.state != "pending" or approval.expires <= self._now():
+                what = "expired" if row.state == "pending" else "been decided"
                 raise Refusal(409, "approval_closed", f"Approval {approval_id} has already {what}.")
             if approved and by and by == approval.key:
                 raise Refusal(403, "own_approval", f"Key {by} made this call, so it can't approve it.")
-            state = "approved" if approved else "denied"
-            connection.execute("update approvals set state = ? where id = ?", (state, approval_id))
+            rows.save(row._replace(state="approved" if approved else "denied"))
             return approval
 
-        return await self._database.write(work)
+        return await self._write(work)
 
     async def ask(self, request: str, waiter: str, approvals: Sequence[Approval], held: bytes = b"") -> list[Approval]:
         """Opens these approvals, unless the request has some already: then `waiter` takes those over."""
+        is_full = await self._count_open() >= MAX_OPEN
 
-        def work(connection: Connection) -> list[Approval]:
-            if joined := self._join(connection, request, waiter):
+        def work(rows: Rows) -> list[Approval]:
+            if joined := self._join(rows, request, waiter):
                 return joined
-            _forget(connection, request)
-            if connection.execute("select count(*) from approvals where state = 'pending'").fetchone()[0] >= MAX_OPEN:
+            if is_full:
                 raise Refusal(429, "too_many_approvals", f"{MAX_OPEN:,} calls are waiting for approval already.")
+            for old in rows.find("request", request):
+                rows.delete(old)
             for each in approvals:
                 call, body = self._call(each.key, each.tool), self._sealer.seal(_pack(each))
-                row = each.id, request, each.expires, waiter, call, body
-                connection.execute("insert into approvals values (?, ?, 'pending', ?, ?, ?, ?)", row)
-            if held:
-                connection.execute("insert into held_answers values (?, ?)", (request, self._sealer.seal(held)))
+                rows.save(Row(each.id, request, "pending", each.expires, waiter, call, body))
+            rows.hold(request, held and self._sealer.seal(held))
             return list(approvals)
 
-        return await self._database.write(work)
+        return await self._write(work)
 
     async def join(self, request: str, waiter: str) -> list[Approval]:
         """Takes over the request's approvals, if it has any. Whoever waited for them before is superseded."""
-        if not self._database.read("select 1 from approvals where request = ?", (request,)):
+        if not await self._of_request(request):
             return []
-        return await self._database.write(lambda connection: self._join(connection, request, waiter))
+        return await self._write(lambda rows: self._join(rows, request, waiter))
 
-    def _join(self, connection: Connection, request: str, waiter: str) -> list[Approval]:
-        connection.execute("update approvals set waiter = ? where request = ?", (waiter, request))
-        sql = "select body from approvals where request = ? and expires > ? order by rowid"
-        return [self._read(body) for (body,) in connection.execute(sql, (request, self._now() - GRACE_S))]
+    def _join(self, rows: Rows, request: str, waiter: str) -> list[Approval]:
+        found = rows.find("request", request)
+        joined = [self._read(row) for row in found if row.expires > self._now() - GRACE_S]
+        for row in found if joined else ():
+            rows.save(row._replace(waiter=waiter))
+        return joined
 
     async def verdict(self, request: str, waiter: str) -> Verdict:
         """Of all the request's calls together: one denial is enough."""
-        sql = "select state, expires from approvals where request = ? and waiter = ?"
-        rows = self._database.read(sql, (request, waiter))
-        states = {state for state, _ in rows}
-        if not rows:
+        found = [row for row in await self._of_request(request) if row.waiter == waiter]
+        states = {row.state for row in found}
+        if not found:
             return "superseded"
         if "denied" in states:
             return "denied"
         if "pending" in states:
-            return "pending" if rows[0][1] > self._now() else "expired"
+            return "pending" if found[0].expires > self._now() else "expired"
         return "approved"
 
     async def collect(self, request: str, waiter: str, hand_on: bool = False) -> bytes | None:
@@ -122,30 +143,94 @@ class Approvals:
         With `hand_on`, the approvals stay behind for `redeem`, since the agent has yet to run the calls.
         """
 
-        def work(connection: Connection) -> bytes | None:
-            execute = connection.execute
-            if not execute("select 1 from approvals where request = ? and waiter = ?", (request, waiter)).fetchone():
+        def work(rows: Rows) -> bytes | None:
+            found = rows.find("request", request)
+            if not any(row.waiter == waiter for row in found):
                 return None
-            held = execute("select body from held_answers where request = ?", (request,)).fetchone()
-            if hand_on:
-                execute("update approvals set state = 'delivered', request = null where request = ?", (request,))
-            _forget(connection, request)
-            return self._sealer.open(held[0]) if held else b""
+            answer = (held := rows.held(request)) and self._sealer.open(held)
+            for row in found:
+                rows.delete(row)
+                if hand_on:
+                    rows.save(row._replace(state="delivered", request=None))
+            rows.hold(request, b"")
+            return answer
 
-        return await self._database.write(work)
+        return await self._write(work)
 
     async def redeem(self, key: str, tool: str, covers: Callable[[Approval], bool]) -> bool:
         """Uses up an approval that was given when the model proposed this call."""
 
-        def work(connection: Connection) -> bool:
-            sql = "select id, body from approvals where call = ? and state = 'delivered' and expires > ?"
-            for approval_id, body in connection.execute(sql, (self._call(key, tool), self._now() - GRACE_S)).fetchall():
-                if covers(self._read(body)):
-                    connection.execute("delete from approvals where id = ?", (approval_id,))
+        def work(rows: Rows) -> bool:
+            for row in rows.find("call", self._call(key, tool)):
+                if row.state == "delivered" and row.expires > self._now() - GRACE_S and covers(self._read(row)):
+                    rows.delete(row)
                     return True
             return False
 
-        return await self._database.write(work)
+        return await self._write(work)
+
+    @abstractmethod
+    async def _write(self, work: Callable[[Rows], T]) -> T:
+        """Atomically."""
+
+    @abstractmethod
+    async def _of_request(self, request: str) -> list[Row]: ...
+
+    @abstractmethod
+    async def _undecided(self) -> list[Row]:
+        """Oldest first."""
+
+    @abstractmethod
+    async def _count_open(self) -> int: ...
+
+
+_FIND = "select * from approvals where {} = ? order by rowid"
+
+
+class _SqliteRows:
+    def __init__(self, connection: Connection) -> None:
+        self._execute = connection.execute
+
+    def find(self, column: Column, value: str) -> list[Row]:
+        return [Row(*row) for row in self._execute(_FIND.format(column), (value,))]
+
+    def save(self, row: Row) -> None:
+        changes = "state = excluded.state, waiter = excluded.waiter"
+        self._execute(f"insert into approvals values (?, ?, ?, ?, ?, ?, ?) on conflict do update set {changes}", row)
+
+    def delete(self, row: Row) -> None:
+        self._execute("delete from approvals where id = ?", (row.id,))
+
+    def held(self, request: str) -> bytes:
+        return next(
+            (body for (body,) in self._execute("select body from held_answers where request = ?", (request,))), b""
+        )
+
+    def hold(self, request: str, answer: bytes) -> None:
+        self._execute("delete from held_answers where request = ?", (request,))
+        if answer:
+            self._execute("insert into held_answers values (?, ?)", (request, answer))
+
+
+class Approvals(ApprovalRules):
+    def __init__(self, services: "Services") -> None:
+        super().__init__(services)
+        self._database = services.database
+
+    async def _write(self, work: Callable[[Rows], T]) -> T:
+        return await self._database.write(lambda connection: work(_SqliteRows(connection)))
+
+    async def _of_request(self, request: str) -> list[Row]:
+        return [Row(*row) for row in self._database.read(_FIND.format("request"), (request,))]
+
+    async def _undecided(self) -> list[Row]:
+        sql = _FIND.format("state")
+        return await self._database.query(
+            lambda connection: [Row(*row) for row in connection.execute(sql, ("pending",))]
+        )
+
+    async def _count_open(self) -> int:
+        return int(self._database.read("select count(*) from approvals where state = 'pending'")[0][0])
 
     async def prune(self) -> None:
         def work(connection: Connection) -> None:
@@ -154,8 +239,3 @@ class Approvals:
             connection.execute(f"delete from held_answers where not exists ({kept})")
 
         await self._database.write(work)
-
-
-def _forget(connection: Connection, request: str) -> None:
-    connection.execute("delete from approvals where request = ?", (request,))
-    connection.execute("delete from held_answers where request = ?", (request,))

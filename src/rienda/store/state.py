@@ -17,8 +17,14 @@ if TYPE_CHECKING:
 
 PRUNE_EVERY_S = 3600
 
-# What `services.shared` makes in place of each of these stores, when the state is on Redis.
-REDIS_TWINS: dict[str, str] = {}
+# What `services.shared` and `services.store` make in place of each of these stores, when the state is on Redis.
+REDIS_TWINS = {
+    "rienda.store.approvals:Approvals": "rienda.store.redis.approvals:RedisApprovals",
+    "rienda.store.cache:CacheStore": "rienda.store.redis.cache:RedisCacheStore",
+    "rienda.store.passes:Passes": "rienda.store.redis.passes:RedisPasses",
+    "rienda.store.routes:RoutedRuns": "rienda.store.redis.routes:RedisRoutedRuns",
+    "rienda.store.unknowns:Unknowns": "rienda.store.redis.unknowns:RedisUnknowns",
+}
 
 
 def redis_twin(store: Any) -> Any:
@@ -36,7 +42,7 @@ def make(services: "Services") -> tuple["RedisState | None", Ledger, Runs, Keys]
     from rienda.store.redis.runs import RedisRuns
     from rienda.store.redis.state import RedisState, link_for
 
-    state, kept_s = RedisState(link_for(policy), database, process), policy.stores.state_days * 86_400
+    state, kept_s = RedisState(link_for(policy), database, process), policy.stores.state_seconds
     services.closing.push_async_callback(state.close)
     return state, RedisLedger(state, now, kept_s), RedisRuns(state, now, kept_s), RedisKeys(state)
 

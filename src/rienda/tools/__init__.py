@@ -23,7 +23,7 @@ def guard(services: Services) -> Guard | None:
 
 
 async def _prune(services: Services) -> None:
-    if tab.is_unused(services):  # then the cipher need not be loaded
+    if not services.state and tab.is_unused(services):  # then the cipher need not be loaded
         return
     from rienda.store.approvals import Approvals
     from rienda.store.unknowns import Unknowns

@@ -40,6 +40,11 @@ def _faults(info: dict[str, str]) -> list[str]:
 
 async def inspect(policy: Policy, link: Link) -> list[Address]:
     """Refuses a Redis that can't be reached, or that could lose the ledger. Returns its primaries."""
+    vectors = policy.stores.vectors or "qdrant+local"
+    for name, model in policy.models.items():
+        if model.cache == "semantic" and vectors.startswith("qdrant+local"):
+            problem = "is `semantic`, and with `stores.state` replicas must share its vectors too."
+            policy.fail(("models", name, "cache"), f"{problem} Set `stores.vectors` to a server; this Redis will do.")
     try:
         nodes = [link.home]
         if (await _info(link, link.home)).get("cluster_enabled") == "1":

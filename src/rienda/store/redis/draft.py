@@ -103,6 +103,9 @@ class Draft:
         """An empty value deletes the cell."""
         self._written[key, field] = value and self.version + value
 
+    def has_written(self, key: str, field: str) -> bool:
+        return (key, field) in self._written
+
     def sum(self, key: str) -> tuple[Nano, Nano]:
         """(spent, held), as last heard."""
         (spent, held), added = self._known.sums.get(key) or (0, 0), self._sums.setdefault(key, Sum())

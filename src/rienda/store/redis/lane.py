@@ -32,7 +32,7 @@ RETRY_S = 0.1
 PATIENCE_S = 5  # for a conflict to end or, for a lasting change, an outage
 INSIST_AFTER = 2  # conflicts. Then it takes the turn, so that a faster replica can't starve it
 TURN_POLL_S = 0.001
-REMEMBERED_S = 10
+REMEMBERED_S = 5  # Redis may lose 2 s with `appendfsync everysec`
 MAX_REMEMBERED = 20_000
 
 log = logging.getLogger("rienda")
@@ -63,7 +63,7 @@ class Lane:
         self._queue: list[Change] = []
         self._batch: list[Change] = []
         self._remembered: deque[Change] = deque(maxlen=MAX_REMEMBERED)
-        self._applied = 0
+        self._applied, self._desk_has_receipts = 0, False
         self.owed: list[Receipt] = []  # booked in Redis, and not yet in this replica's table
         self.task: asyncio.Task[None] | None = None
 
@@ -80,7 +80,7 @@ class Lane:
 
     async def tidy(self) -> None:
         """A commit of nothing clears the desk of receipts that are written, and shows whether writes were lost."""
-        if not self.task and (self._remembered or self.owed):
+        if not self.task and (self._remembered or self._desk_has_receipts):
             with suppress(Refusal):
                 await self.change(lambda draft: None)
 
@@ -153,7 +153,8 @@ class Lane:
         return bool(applied == number)
 
     async def _finish(self, draft: Draft, number: int, owed: list[Receipt], outcomes: list[object]) -> None:
-        self._applied, self.owed, now, remembered = number, owed, monotonic(), self._remembered
+        self._applied, self.owed, self._desk_has_receipts = number, owed, bool(owed)
+        now, remembered = monotonic(), self._remembered
         while remembered and remembered[0].at < now - REMEMBERED_S:
             remembered.popleft()
         for step in draft.then:

@@ -89,7 +89,8 @@ class RedisLedger:
             draft.beside += saves
             if settlement.held:
                 hold = draft.get(lane.desk, field)
-                if hold == BOOKED or not (hold or is_booked or receipt.id in state.open_holds):
+                was_made = is_booked or (receipt.id in state.open_holds and not draft.has_written(lane.desk, field))
+                if hold == BOOKED or not (hold or was_made):
                     draft.put(lane.desk, field, b"")
                     draft.then.append(partial(state.open_holds.discard, receipt.id))
                     return None
@@ -124,13 +125,10 @@ class RedisLedger:
     async def _clear_desk(self, dead: Dead, shard: str) -> bool:
         """Whether nothing is left on it."""
         state, desk = self._state, desk_of(shard, dead.process)
-        flat, lane = await state.link.ask("HGETALL", desk), state.lane(shard)
-        found = {field.decode(): value for field, value in zip(flat[::2], flat[1::2], strict=True)}
-        for field, value in found.items():
-            state.known.learn((desk, field), value)
-        holds = [field for field in found if field.startswith(HOLD) and found[field][VERSION_BYTES:] != BOOKED]
+        found, lane = await state.read_hash(desk), state.lane(shard)
+        holds = [field for field, value in found.items() if field.startswith(HOLD) and value != BOOKED]
         await asyncio.gather(*[lane.change(partial(self._book_orphan, desk, field)) for field in holds])
-        if not (owed := found.get("owed", b"")[VERSION_BYTES:]):
+        if not (owed := found.get("owed")):
             return True
         if not dead.is_local and dead.for_s < FOLDER_AWAITED_S:
             return False

@@ -7,7 +7,7 @@ import asyncio
 import ssl
 from binascii import crc_hqx
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from hashlib import sha1
 from typing import Any, cast
 from urllib.parse import unquote, urlsplit
@@ -70,6 +70,13 @@ class Link:
     async def ask_all(self, commands: Iterable[Command]) -> list[Any]:
         """In one round trip, and not as one transaction."""
         return [_checked(await reply) for reply in [self._send(command) for command in commands]]
+
+    async def scan(self, key: str) -> AsyncIterator[dict[bytes, bytes]]:
+        """A hash, a page at a time."""
+        cursor = b""
+        while cursor != b"0":
+            cursor, flat = await self.ask("HSCAN", key, cursor or 0, "COUNT", 500)
+            yield dict(zip(flat[::2], flat[1::2], strict=True))
 
     def _send(self, command: Command, node: Address | None = None) -> "asyncio.Future[Any]":
         reply = asyncio.get_running_loop().create_future()

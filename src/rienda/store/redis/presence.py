@@ -12,9 +12,11 @@ from rienda.store.redis.names import desk_of
 
 LEASE_S = 10
 RENEW_EVERY_S = 1
+STEADY_S = 5
 DESK_KEPT_S = 7 * 86_400  # for a process that was only cut off, and comes back to ask what became of its holds
 
 LEASES = "rienda:{processes}:leases"
+PULSE = "rienda:{processes}:pulse"
 ALL_SHARDS = "rienda:{processes}:shards"
 
 _NOW = "local now = redis.call('TIME')[1]\n"
@@ -26,7 +28,15 @@ for at = 3, #ARGV do
 end
 return redis.call('SCARD', KEYS[2])
 """)
-_LIST = Script(f"{_NOW}return {{now, redis.call('ZRANGE', KEYS[1], 0, -1, 'WITHSCORES')}}", "no-writes")
+# An outage lets every lease run out. The pulse says since when surveys have got through without a gap.
+_SURVEY = Script(
+    f"""{_NOW}
+local since = redis.call('GET', KEYS[2]) or now
+redis.call('SET', KEYS[2], since, 'EX', {STEADY_S})
+return {{now, now - since, redis.call('ZRANGE', KEYS[1], 0, -1, 'WITHSCORES')}}
+""",
+    "allow-oom",
+)
 _STRIKE = Script("""
 if redis.call('ZSCORE', KEYS[1], ARGV[1]) ~= ARGV[2] then return 0 end
 redis.call('DEL', KEYS[2])
@@ -49,8 +59,7 @@ class Presence:
     def __init__(self, link: Link, process: Process) -> None:
         self._link, self._process = link, process
         self.shards: set[str] = set()
-        self._renewed_at = self._looked_at = -float("inf")
-        self._looking_since = 0.0
+        self._renewed_at = -float("inf")
         self._local_dead: set[str] = set()
         self._renewer: asyncio.Task[None] | None = None
 
@@ -77,12 +86,8 @@ class Presence:
 
     async def survey(self) -> tuple[set[str], list[Dead]]:
         """(those that may be alive, the dead). Those struck off are in neither."""
-        now, leases = await self._link.ask(*_LIST([LEASES]))
-        if monotonic() - self._looked_at > LEASE_S / 2:
-            self._looking_since = monotonic()
-        self._looked_at = monotonic()
-        # An outage lets every lease run out, so the others first get the time to renew theirs.
-        may_judge = self._looked_at - self._looking_since >= LEASE_S / 2
+        now, steady_s, leases = await self._link.ask(*_SURVEY([LEASES, PULSE]))
+        may_judge = steady_s >= STEADY_S
         alive, dead = {self._process.id}, []
         for name, lease in zip(leases[::2], leases[1::2], strict=True):
             process, overdue = name.decode(), int(now) - float(lease)

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from itertools import count
 from sqlite3 import Connection
+from typing import TYPE_CHECKING
 
 from rienda.core.errors import Refusal
 from rienda.core.memo import Memo
@@ -22,6 +23,9 @@ from rienda.store.redis.names import OWNER_MARK, of_run
 from rienda.store.redis.presence import ALL_SHARDS, Presence
 from rienda.store.redis.switches import Switches
 
+if TYPE_CHECKING:
+    from rienda.services import Services
+
 REMEMBERED_BYTES = 16 << 20
 
 log = logging.getLogger("rienda")
@@ -33,6 +37,11 @@ def link_for(policy: Policy) -> Link:
     if stores.state_password_env and not (password := os.environ.get(stores.state_password_env, "").strip()):
         policy.fail(("stores", "state_password_env"), f"names ${stores.state_password_env}, which is not set.")
     return Link(stores.state, password)
+
+
+def state_of(services: "Services") -> "RedisState":
+    assert services.state
+    return services.state
 
 
 class RedisState:
@@ -62,6 +71,16 @@ class RedisState:
         for key, value in zip(keys, values, strict=True):
             self.known.learn((key, ""), value)
         return [value[VERSION_BYTES:] for value in values]
+
+    async def read_field(self, key: str, field: str) -> bytes:
+        self.known.learn((key, field), value := await self.link.ask("HGET", key, field) or b"")
+        return value[VERSION_BYTES:]
+
+    async def read_hash(self, key: str) -> dict[str, bytes]:
+        found = {field.decode(): value async for page in self.link.scan(key) for field, value in page.items()}
+        for field, value in found.items():
+            self.known.learn((key, field), value)
+        return {field: value[VERSION_BYTES:] for field, value in found.items()}
 
     async def read_runs(self, keys: Sequence[str]) -> list[Run]:
         return [unpack_run(body) for body in await self.read([of_run(key) for key in keys]) if body]

@@ -1,0 +1,248 @@
+"""What is particular to Redis: which servers are accepted, outages, lost replies and lost writes, and a cluster."""
+
+import asyncio
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+import pytest
+
+from rienda.core.errors import SetupError
+from rienda.policy import load_policy
+from rienda.services import Services
+from rienda.store.keys import Key
+from rienda.testing import Reply
+from tests.scale.redis_server import DURABLE, RedisServer, free_port
+from tests.scale.relay import Relay
+from tests.support import Gateway, eventually, http, rienda, write_policy
+
+HOLD, SETTLEMENT = b"hold:rcpt", b"HDEL"  # what only such a commit has, of the two that a call makes, in order
+
+
+def start(config):
+    async def enter():
+        async with Services(load_policy(config)) as services:
+            return services.secret.derive("test")
+
+    return asyncio.run(enter())
+
+
+def books(gateway, run_id="r"):
+    (run,) = gateway.wait_for(gateway.services.runs.named(run_id))
+    return pytest.approx(run.spent / 1e9), run.held, run.in_flight
+
+
+@pytest.mark.parametrize(
+    ("options", "fix"),
+    [((), "appendonly yes"), ((*DURABLE, "--maxmemory-policy", "volatile-lru"), "maxmemory-policy noeviction")],
+)
+def test_a_redis_that_could_lose_the_ledger_is_refused_with_the_fix(tmp_path, options, fix):
+    with RedisServer(tmp_path / "redis", *options) as server:
+        write_policy(tmp_path, stores={"state": server.url})
+        for command in ("serve", "--port", 0), ("check",):
+            done = rienda(*command, cwd=tmp_path)
+            assert done.returncode and fix in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_replica_will_do_in_place_of_the_file(tmp_path):
+    with (
+        RedisServer(tmp_path / "primary") as primary,
+        RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", primary.port) as replica,
+    ):
+        eventually(lambda: primary.client.info()["connected_slaves"])
+        start(write_policy(tmp_path, stores={"state": primary.url}))
+        with pytest.raises(SetupError, match="name its primary"):
+            start(write_policy(tmp_path, stores={"state": replica.url}))
+
+
+def test_the_address_password_and_database(tmp_path, monkeypatch):
+    with RedisServer(tmp_path / "redis", *DURABLE, password="p@ss/1") as server:
+        host = f"127.0.0.1:{server.port}"
+        monkeypatch.setenv("REDIS_PASSWORD", "p@ss/1")
+        start(write_policy(tmp_path, stores={"state": f"redis://:p%40ss%2F1@{host}/3"}))
+        start(write_policy(tmp_path, stores={"state": f"redis://{host}/3", "state_password_env": "REDIS_PASSWORD"}))
+        for stores, problem in [
+            ({"state": f"redis://{host}"}, "NOAUTH"),
+            ({"state": f"redis://:hunter2@{host}"}, "WRONGPASS"),
+            ({"state": f"redis://:p%40ss%2F1@{host}/99"}, "out of range"),
+            ({"state": f"redis://{host}", "state_password_env": "NOT_SET"}, "NOT_SET"),
+            ({"state": "redis://127.0.0.1:99999"}, "port"),
+            ({"state": host}, "redis://HOST:PORT"),
+        ]:
+            with pytest.raises(SetupError, match=problem) as refusal:
+                start(write_policy(tmp_path, stores=stores))
+            assert "hunter2" not in str(refusal.value)
+        assert list(server.client.info("keyspace")) == ["db3"]
+    with pytest.raises(SetupError, match=f"{host}.*can't be used"):
+        start(write_policy(tmp_path, stores={"state": server.url}))
+
+
+def test_replicas_have_one_secret(configure, redis, monkeypatch):
+    assert start(configure()) == start(configure())
+    monkeypatch.setenv("RIENDA_SECRET", "a" * 32)
+    with pytest.raises(SetupError, match="Unset"):
+        start(configure())
+    redis.client.flushall()
+    assert start(configure()) == start(configure())
+    assert b"a" * 32 not in redis.client.get("rienda:secret")
+    for other in ("b" * 32, ""):
+        monkeypatch.setenv("RIENDA_SECRET", other)
+        with pytest.raises(SetupError, match="another secret"):
+            start(configure())
+
+
+def test_a_semantic_cache_needs_shared_vectors(configure):
+    with pytest.raises(SetupError, match=r"Set `stores\.vectors`"):
+        start(configure(models={"m": {"provider": "main", "cache": "semantic"}}))
+
+
+@pytest.mark.parametrize("fault", ["killed", "frozen", "full"])
+def test_calls_are_refused_while_redis_is_out_and_go_on_by_themselves(replica, redis, provider, monkeypatch, fault):
+    monkeypatch.setattr("rienda.store.redis.link.SILENT_TICKS", 3)
+    gateway = replica()
+    assert gateway.ask(run="r").status_code == 200
+    begin, end = {
+        "killed": (redis.kill, redis.start),
+        "frozen": [lambda sign=sign: redis.process.send_signal(sign) for sign in (signal.SIGSTOP, signal.SIGCONT)],
+        "full": [lambda size=size: redis.client.config_set("maxmemory", size) for size in (1, 0)],
+    }[fault]
+    begin()
+    for run in ("r", None):
+        refused = gateway.ask(run=run)
+        assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
+    assert fault == "full" or http.get(f"{gateway.url}/health").status_code == 503
+    assert len(provider.received) == 1
+    end()
+    eventually(lambda: gateway.ask(run="r").status_code == 200)
+    eventually(lambda: books(gateway) == (provider.bill, 0, 0))
+
+
+def test_a_call_in_flight_outlasts_a_restart_of_redis(replica, redis, provider):
+    provider.script = lambda received: Reply(delay=0.3)
+    gateway = replica()
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(gateway.ask, run="r")
+        eventually(lambda: provider.received)
+        redis.kill()
+        time.sleep(0.5)
+        redis.start()
+        assert call.result().status_code == 200
+    assert books(gateway) == (provider.bill, 0, 0)
+
+
+@pytest.fixture
+def relay(redis):
+    with closing(Relay(redis.port)) as relay:
+        yield relay
+
+
+@pytest.mark.parametrize("loses", ["request", "reply"])
+@pytest.mark.parametrize("commit", [HOLD, SETTLEMENT], ids=["hold", "settlement"])
+@pytest.mark.parametrize("stays_down", [False, True], ids=["blip", "outage"])
+def test_a_commit_in_doubt_is_made_once(replica, relay, provider, monkeypatch, loses, commit, stays_down):
+    monkeypatch.setattr("rienda.store.redis.lane.PATIENCE_S", 0.2 if stays_down else 60)
+    gateway = replica(stores={"state": relay.url})
+    gateway.ask(run="r")
+    relay.loses, relay.stays_down, relay.trigger = loses, stays_down, commit
+    assert gateway.ask(run="r").status_code == (503 if stays_down else 200)
+    assert relay.trigger is None
+    relay.is_down = False
+    eventually(lambda: gateway.ask(run="r").status_code == 200)
+    assert books(gateway) == (provider.bill, 0, 0)
+    receipts = gateway.receipts()
+    assert [each["status"] for each in receipts].count("ok") == len(provider.received)
+    assert sum(each["cost"] for each in receipts) == pytest.approx(provider.bill)
+
+
+def test_an_agents_turn_takes_two_round_trips(replica, relay, provider):
+    provider.script = lambda received: Reply(tools=[("search", {"page": len(provider.received)})])
+    agent = replica(stores={"state": relay.url}).agent()
+    agent.work(limit=3)
+    relay.requests.clear()
+    agent.work(limit=10)
+    assert len([request for request in relay.requests if b":run:" in request]) == 20
+    assert not any(b"ZRANGE" in request for request in relay.requests)
+
+
+def test_settlements_that_redis_has_lost_are_booked_again(replica, redis, provider, tmp_path, monkeypatch):
+    monkeypatch.setattr("rienda.store.redis.lane.REMEMBERED_S", 600)
+    gateway = replica()
+    gateway.ask(run="r")
+    shutil.copytree(redis.folder, tmp_path / "earlier")
+    gateway.ask(run="r"), gateway.ask(run="r")
+    redis.kill()
+    redis.folder = tmp_path / "earlier"
+    redis.start()
+    eventually(lambda: gateway.ask(run="r").status_code == 200)
+    assert books(gateway) == (provider.bill, 0, 0)
+    assert [each["status"] for each in gateway.receipts()].count("ok") == 4
+
+
+def test_a_replica_that_was_taken_for_dead_books_nothing_twice(replica, relay, provider, monkeypatch):
+    for name, value in ("LEASE_S", 1), ("STEADY_S", 0):
+        monkeypatch.setattr(f"rienda.store.redis.presence.{name}", value)
+    answer = asyncio.Event()
+
+    async def script(received):
+        while not answer.is_set():
+            await asyncio.sleep(0.01)
+        return Reply()
+
+    provider.script = script
+    cut_off, other = replica(stores={"state": relay.url}), replica()
+    with ThreadPoolExecutor() as pool:
+        call = pool.submit(cut_off.ask, run="r", max_tokens=100)
+        eventually(lambda: provider.received)
+        relay.stays_down, relay.trigger = True, b"*"
+        (receipt,) = eventually(other.receipts)
+        relay.is_down = False
+        answer.set()
+        assert call.result().status_code == 200
+    assert (receipt["error"], cut_off.receipts()) == ("process_died", [])
+    assert books(cut_off) == (receipt["cost"], 0, 0)
+
+
+def test_idle_runs_are_dropped_but_a_named_runs_budget_stays(replica, redis):
+    gateway = replica(task_budget={"max_steps": 2})
+    gateway.ask(run="named"), gateway.ask(), gateway.ask(headers={"x-rienda-parent-run": "named"})
+
+    async def prune(days):
+        redis.client.delete("rienda:pruner")
+        async with Services(gateway.services.policy, lambda: time.time() + days * 86_400) as services:
+            await services.runs.prune()
+            return [run.id for _, run in await services.runs.latest(10)]
+
+    assert len(asyncio.run(prune(6))) == 3
+    assert asyncio.run(prune(8)) == ["named"]
+    assert gateway.ask(run="named").status_code == 402
+    lasting = {key.split(b":")[-2] for key in redis.client.keys("rienda:{@}:*") if redis.client.ttl(key) < 0}
+    assert lasting <= {b"run", b"desk", b"{@}"}
+    assert all(0 < redis.client.ttl(key) <= 7 * 86_400 for key in redis.client.keys("rienda:anchor:*"))
+
+
+def test_on_a_cluster(tmp_path, provider):
+    with ExitStack() as stack:
+        buses = [free_port() for _ in range(3)]
+        options = (*DURABLE, "--cluster-enabled", "yes", "--cluster-port")
+        nodes = [stack.enter_context(RedisServer(tmp_path / f"node{bus}", *options, bus)) for bus in buses]
+        for node, slots in zip(nodes, [(0, 5000), (5001, 11_000), (11_001, 16_383)], strict=True):
+            node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
+            node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[0].port, buses[0])
+        eventually(lambda: all("state:ok" in str(node.client.execute_command("CLUSTER", "INFO")) for node in nodes))
+        settings = {"pii": {"enabled": False}, "task_budget": {"max_steps": 4}}
+        gateways = [
+            stack.enter_context(
+                Gateway(write_policy(tmp_path / name, provider, stores={"state": node.url}, **settings))
+            )
+            for name, node in zip("ab", nodes, strict=False)
+        ]
+        provider.script = lambda received: Reply("Done.", [("search", {"page": len(provider.received)})])
+        for name in "abcdef":
+            agent = gateways[0].agent(key=(key := gateways[0].wait_for(gateways[0].services.keys.create(Key(name, 0)))))
+            agent.work(limit=2)
+            agent.client = gateways[1].openai(key=key)
+            assert agent.work().headers["x-rienda-stop"] == "steps"
+        assert sum(run["cost"] for run in gateways[1].cli("runs")) == pytest.approx(provider.bill)
+        assert all(node.client.keys("rienda:{@*:run:*") for node in nodes)
