@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rienda.telemetry.breakeven import ASSUMPTIONS, Plan
-from tests.support import rienda
 from tests.telemetry.books import book
+from tests.telemetry.commands import rienda, rows_of
 
 
 def test_the_defaults_give_the_rule_of_thumb_and_show_why(tmp_path):
@@ -28,7 +28,7 @@ def test_recorded_traffic_gives_the_volume_the_share_and_the_price(serve):
     assert "--tokens-per-day" in rienda("breakeven", cwd=gateway.folder).stderr
     paid = {"input_tokens": 900_000, "output_tokens": 100_000, "cost": 2}
     book(gateway, [paid | {"ago": hour * 3600} for hour in range(240)] + [{"model": "free", "input_tokens": 10**6}])
-    (result,) = gateway.cli("breakeven")
+    (result,) = rows_of(gateway, "breakeven")
     assert result["assumptions"]["tokens_per_day"] == pytest.approx(24e6, rel=0.01)
     assert result["assumptions"]["output_share"] == 0.1
     assert result["api_monthly"] == pytest.approx(2 * 24 * 30, rel=0.01)

@@ -10,7 +10,8 @@ from rienda.store import contents
 from rienda.store.contents import Content, Contents
 from rienda.telemetry.steps import MASKED_BEYOND, MAX_TEXT
 from rienda.testing import Reply
-from tests.support import every_protocol, rienda, streamed_or_not
+from tests.support import every_protocol, streamed_or_not
+from tests.telemetry.commands import rienda, rows_of
 
 ADDRESS = "ana.ruiz@example.com"
 
@@ -89,7 +90,7 @@ def test_no_personal_data_is_kept_or_exported(gateway_with, provider, receiver, 
         agent = gateway.agent(task=f"Find {ADDRESS}")
         agent.work(lambda name, arguments: f"{ADDRESS} lives here")
         assert agent.steps[0].calls[0][2] == {"for": f"Find {ADDRESS}"}
-        gateway.cli("stop", agent.steps[0].headers["x-rienda-run"])
+        rows_of(gateway, "stop", agent.steps[0].headers["x-rienda-run"])
         assert gateway.ask(f"Refuse {ADDRESS}", run=agent.steps[0].headers["x-rienda-run"]).status_code == 402
         gateway.post({"model": "m", "input": [f"Embed {ADDRESS}"]}, "/v1/embeddings")
     kept = everything_kept(tmp_path, receiver)
@@ -100,7 +101,7 @@ def test_no_personal_data_is_kept_or_exported(gateway_with, provider, receiver, 
 
 def test_an_end_user_named_by_an_address_leaves_as_a_pseudonym(gateway_with, receiver):
     with gateway_with(telemetry={"otlp_endpoint": receiver.url}) as gateway:
-        (key,) = gateway.cli("keys", "create", "app", "--delegate")
+        (key,) = rows_of(gateway, "keys", "create", "app", "--delegate")
         gateway.ask(headers={"x-rienda-key": key["key"], "x-rienda-user": ADDRESS})
     (user,) = {span.attributes["user.id"] for span in receiver.spans()}
     assert user.startswith("user_")

@@ -5,6 +5,7 @@ from rienda.store.rollups import LABEL_VALUES
 from rienda.testing import Reply
 from tests.support import http
 from tests.telemetry.books import book
+from tests.telemetry.commands import rows_of
 
 
 def samples(gateway):
@@ -51,7 +52,7 @@ def test_callers_cannot_make_labels_without_end(serve, provider):
 def test_metrics_need_a_key_where_calls_do(serve):
     gateway = serve(auth="keys")
     assert http.get(f"{gateway.url}/metrics").status_code == 401
-    (key,) = gateway.cli("keys", "create", "prometheus")
+    (key,) = rows_of(gateway, "keys", "create", "prometheus")
     assert http.get(f"{gateway.url}/metrics", headers={"authorization": f"Bearer {key['key']}"}).status_code == 200
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import httpx2
+import pytest
 
 from rienda.testing import Reply, SimulatedProvider
 from tests.support import Gateway, eventually, http, missing, rienda, write_policy
@@ -18,6 +19,7 @@ URL = f"http://127.0.0.1:{PORT}"
 ISOLATED = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 
 
+@pytest.mark.timeout(600)
 def test_phoenix_understands_a_run(tmp_path):
     if not shutil.which("phoenix"):
         missing("phoenix is not on PATH")
@@ -58,7 +60,7 @@ def send_a_run(folder):
         (folder / "leave.txt").write_text("Staff get 22 days of holiday.")
         added = rienda("knowledge", "add", "leave.txt", "--department", "hr", "--security-level", 1, cwd=folder)
         assert added.returncode == 0, added.stderr
-        eventually(lambda: get("/healthz"), 240)
+        eventually(lambda: get("/healthz"), 500)
         with Gateway(write_policy(folder, provider, telemetry={"phoenix": URL}, **settings)) as gateway:
             (key,) = gateway.cli("keys", "create", "app", "--department", "hr", "--clearance", 1)
             gateway.agent(run="job", key=key["key"], task="Tell ana@example.com about holidays.").work(search)

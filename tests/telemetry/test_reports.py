@@ -9,8 +9,9 @@ from rienda.evals.suite import load_suite
 from rienda.store.evals import CaseRun, EvalCases
 from rienda.store.weak_queries import WeakQueries
 from rienda.testing import Reply
-from tests.support import http, rienda
+from tests.support import http
 from tests.telemetry.books import book
+from tests.telemetry.commands import rienda, rows_of
 
 HOUR, DAY = 3600, 86_400
 
@@ -25,7 +26,7 @@ def test_the_daily_report_covers_the_last_24_hours(serve, provider):
     book(gateway, [use | {"ago": 23.9 * HOUR, "department": "ventas"}, use | {"ago": 24.1 * HOUR, "department": "old"}])
     book(gateway, [use | {"department": "재무"}] * 2 + [{"status": "error", "http_status": 502, "department": "재무"}])
 
-    rows = gateway.cli("report", "daily")
+    rows = rows_of(gateway, "report", "daily")
     (summary,) = section(rows, "summary")
     assert (summary["attempts"], summary["rate_5xx"], summary["cost"]) == (4, 0.25, 1.5)
     assert section(rows, "departments") == [
@@ -45,7 +46,7 @@ def test_stopped_runs_are_grouped_by_tool_and_pattern_and_counted_once(serve, pr
         for _ in range(2):
             assert gateway.ask(run=f"job-{number}").status_code == (402 if mode == "enforce" else 200)
 
-    stops = section(gateway.cli("report", "daily"), "stops")
+    stops = section(rows_of(gateway, "report", "daily"), "stops")
     assert [(row["reason"], row["tool"], row["pattern"], row["runs"], row["observed"]) for row in stops] == [
         ("loop", "search", "{page: number}", 2, mode == "observe"),
         ("loop", "fetch", "{page: number}", 1, mode == "observe"),
@@ -73,18 +74,18 @@ def test_weak_searches_become_cases_that_the_gate_can_read(serve, tmp_path):
     gateway = serve()
     for query, ago in [("parental leave", 0), ("parental leave", 2 * DAY), ("연차 규정", 0), ("long ago", 8 * DAY)]:
         weak_search(gateway, query, ago)
-    searches = section(gateway.cli("report", "weekly"), "searches")
+    searches = section(rows_of(gateway, "report", "weekly"), "searches")
     assert [(row["query"], row["times"]) for row in searches] == [("parental leave", 2), ("연차 규정", 1)]
 
     (suite := tmp_path / "cases.jsonl").write_text('{"input": "mine", "contains": "ok"}')
-    assert [gateway.cli("report", "weekly", "--cases", suite)[0]["added"] for _ in range(2)] == [2, 0]
+    assert [rows_of(gateway, "report", "weekly", "--cases", suite)[0]["added"] for _ in range(2)] == [2, 0]
     cases = load_suite(suite).cases
     assert [case.input for case in cases] == ["mine", "parental leave", "연차 규정"]
 
-    assert len(section(gateway.cli("report", "monthly"), "uncovered_failures")) == 3
+    assert len(section(rows_of(gateway, "report", "monthly"), "uncovered_failures")) == 3
     runs = [CaseRun(case.id, 1, "d", False) for case in cases]
     gateway.wait_for(EvalCases(gateway.services.database).record(suite.name, "", runs, time.time()))
-    uncovered = section(gateway.cli("report", "monthly"), "uncovered_failures")
+    uncovered = section(rows_of(gateway, "report", "monthly"), "uncovered_failures")
     assert [row["failure"] for row in uncovered] == ["found nothing close: long ago"]
 
 
@@ -94,7 +95,7 @@ def test_the_sample_is_kept_only_on_request_and_encrypted(serve, tmp_path):
     for number in range(12):
         gateway.ask(f"ticket {number} from ana@example.com, badge zebra-crossing")
 
-    sample = section(gateway.cli("report", "weekly"), "sample")
+    sample = section(rows_of(gateway, "report", "weekly"), "sample")
     assert len(sample) == 3
     assert all("zebra-crossing" in row["text"] and "EMAIL_ADDRESS_" in row["text"] for row in sample)
     assert not any(b"zebra-crossing" in path.read_bytes() for path in (tmp_path / ".rienda").glob("*.db*"))
@@ -118,7 +119,7 @@ def test_the_monthly_report_finds_gaps_in_evaluation_and_the_trend(serve, tmp_pa
     book(gateway, [{"cost": 3} | used, {"cost": 3, "ago": 10 * DAY}, {"cost": 4, "ago": 40 * DAY}])
     book(gateway, [{"kind": "tool", "tool": tool, "status": "timeout"} for tool in ("refund", "lookup", "lookup")])
 
-    rows = gateway.cli("report", "monthly")
+    rows = rows_of(gateway, "report", "monthly")
     assert [(row["case"], row["why"]) for row in section(rows, "stale_cases")] == [
         ("orphan", "its prompt retired is gone"),
         ("forgotten", "not run for 45 days"),
@@ -133,5 +134,5 @@ def test_the_monthly_report_finds_gaps_in_evaluation_and_the_trend(serve, tmp_pa
 
 def test_a_wrong_section_is_answered_with_the_right_one(tmp_path):
     done = rienda("report", "daily", "--section", "department", cwd=tmp_path)
-    assert done.returncode == 2
+    assert done.exit_code == 2
     assert "Did you mean `departments`?" in done.stderr

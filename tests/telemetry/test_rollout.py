@@ -12,6 +12,7 @@ import yaml
 
 from rienda.testing.provider import PRICE
 from tests.support import GatewayProcess, http
+from tests.telemetry.commands import rienda
 
 GUIDE = Path(__file__).parents[2] / "docs" / "rollout.md"
 AGENT = """
@@ -45,10 +46,12 @@ def test_every_command_of_the_guide_works(provider, tmp_path):
                     serving.close()
                     gateway = serving.enter_context(GatewayProcess(tmp_path / "rienda.yaml"))
                     assert http.get(gateway.url).status_code == 401
-                    continue
-                done = subprocess.run(line, shell=True, cwd=tmp_path, env=variables, capture_output=True, text=True)
-                assert done.returncode == 0, f"{line}\n{done.stdout}\n{done.stderr}"
-                printed[line] = done.stdout
+                elif "|" in line or " -- " in line:
+                    printed[line] = subprocess.check_output(line, shell=True, cwd=tmp_path, env=variables, text=True)
+                else:
+                    done = rienda(*line.split()[1:], cwd=tmp_path)
+                    assert done.exit_code == 0, f"{line}\n{done.output}"
+                    printed[line] = done.stdout
 
     assert "Hello" in printed["rienda runs trial"]
     assert "Hello" in printed["rienda report weekly --section sample"]

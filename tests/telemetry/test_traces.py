@@ -12,6 +12,7 @@ from rienda.core.errors import SetupError
 from rienda.telemetry import exporter
 from rienda.testing import Reply
 from tests.support import eventually, every_protocol, http, streamed_or_not, write_policy
+from tests.telemetry.commands import rows_of
 from tests.telemetry.receivers import spans_of
 
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
@@ -184,7 +185,7 @@ def test_langfuse_gets_what_its_documentation_asks_for(gateway_with, provider, r
     monkeypatch.setenv("LANGFUSE_SECRET_KEY", "sk-lf-2")
     provider.script = search_then_answer
     with gateway_with(telemetry={"langfuse": receiver.url}, record="content") as gateway:
-        (key,) = gateway.cli("keys", "create", "app", "--delegate")
+        (key,) = rows_of(gateway, "keys", "create", "app", "--delegate")
         gateway.agent(run="job", key=key["key"], headers={"x-rienda-user": "u-17"}).work()
 
     for path, headers, _ in receiver.posts:
