@@ -18,7 +18,7 @@ async def handle(exchange: "Exchange") -> None:
 
 async def sign_in_link(services: Services, url: str) -> str:
     """A link that makes one browser an admin's, once."""
-    return f"{url}/dashboard/sign-in?token={await Passes(services.database).issue('link', services.now())}"
+    return f"{url}/dashboard/sign-in?token={await services.store(Passes).issue('link', services.now())}"
 
 
 def prompt_files(policy: Policy) -> list[str]:

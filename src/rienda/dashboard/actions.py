@@ -44,7 +44,7 @@ async def act(visit: Visit, action: str) -> None:
             if not (target.isdecimal() and await Tickets(services.database).close(int(target[:20]), services.now())):
                 raise Refusal(404, "ticket_not_found", "No such ticket is open.")
         case "sign-out":
-            await Passes(services.database).use_up("session", visit.session, services.now())
+            await services.store(Passes).use_up("session", visit.session, services.now())
             return await visit.redirect("/", session="")
         case _:
             raise Refusal(404, "unknown_route", "There is no such action.")

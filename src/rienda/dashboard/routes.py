@@ -68,7 +68,7 @@ async def _answer(visit: Visit, path: str, posted: bool) -> Page | None:
 
 
 async def _sign_in(visit: Visit, posted: bool) -> Page | None:
-    services, passes, identity = visit.services, Passes(visit.services.database), ""
+    services, passes, identity = visit.services, visit.services.store(Passes), ""
     if posted:
         key = await services.keys.find((await visit.form()).get("key", "").strip())
         if not key or not key.admin:

@@ -65,7 +65,7 @@ class Visit:
         services, headers = self.services, self.exchange.headers
         cookies = dict(pair.strip().partition("=")[::2] for pair in headers.get("cookie", "").split(";"))
         token = cookies.get(self._cookie_name, "")
-        if token and (identity := await Passes(services.database).session_key(token, services.now())) is not None:
+        if token and (identity := await services.store(Passes).session_key(token, services.now())) is not None:
             keys = [key for key in await services.keys.all() if identity_of(key) == identity and not key.revoked]
             if keys or not identity:
                 self.session, self.admin, self.key = token, True, keys[0].name if keys else ""
