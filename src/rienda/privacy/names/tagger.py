@@ -16,7 +16,10 @@ THRESHOLD = 0.4
 AMID_CODE, KOREAN, WITHIN_KOREAN_WORD = 0.8, 0.6, 0.95
 OVERLAP = 200  # of one window with the next, in characters
 
-_HAS_WORD = re.compile(r"[^\W\d_]{2}").search
+# Many tool arguments are only keys, paths and identifiers, in which no name would be masked.
+_HAS_WORD = re.compile(
+    r'[가-힣]|[^\W\d_]\.? [^\W\d_]|(?<![\w@#$\\])(?<!\w\.)[^\W\d_]{2,}+(?![\w@=\\]|":|\.[a-z_]|/[a-z_\d])'
+).search
 _WITHIN_NAMES = (".", "-", "'", "’", ".-")
 # One word that touches these is part of an identifier, a path, an address or a call.
 _CODE_BEFORE = re.compile(r"(?<=[\d_@#$\\])|(?<=/)(?<![A-Za-z]{2}/)|(?<=\w\.)(?<![DSM]r\.)(?<!ra\.)").match
