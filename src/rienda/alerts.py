@@ -12,6 +12,7 @@ import msgspec
 
 from rienda.core.hashing import new_id
 from rienda.core.memo import Memo
+from rienda.providers.proxy import proxy_for
 from rienda.services import Services
 from rienda.store.outbox import Outbox, Pending
 from rienda.wire.retry_after import retry_after
@@ -63,7 +64,7 @@ class Alerts:
             self._queued.set()
 
     async def _deliver_all(self, url: str) -> None:
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_S), trust_env=True) as session:
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_S), proxy=proxy_for(url)) as session:
             while True:
                 last_round = self._closing
                 self._queued.clear()

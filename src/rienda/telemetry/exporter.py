@@ -11,13 +11,13 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import ScopeSpans, Span, Status
 
 from rienda import __version__
+from rienda.providers.proxy import proxy_for
 from rienda.store.traces import Place
 from rienda.telemetry.destinations import Destination, resource
 from rienda.wire.retry_after import retry_after
@@ -105,9 +105,7 @@ async def _over_http(to: Destination) -> AsyncIterator[Post]:
         to.headers | {"content-type": "application/x-protobuf"} | ({"content-encoding": "gzip"} if to.gzip else {})
     )
     trust = ssl.create_default_context(cafile=to.certificate) if to.certificate else True
-    # Nothing here may need a thread, as aiohttp's `trust_env` does: a program's last spans leave while Python exits.
-    address = urlsplit(to.url)
-    proxy = None if proxy_bypass(address.hostname or "") else getproxies().get(address.scheme)
+    proxy = proxy_for(to.url)
 
     async def post(body: bytes) -> None:
         body = gzip.compress(body, 1) if to.gzip else body
