@@ -59,6 +59,7 @@ def of_attempt(receipt: Receipt, step: Step, content: Content | None) -> tuple[s
         subject, own = receipt.tool, _of_tool(receipt, content)
     elif receipt.kind == "search":
         subject, own = "knowledge", _of_search(step.given, content)
+        own["rienda.best_score"] = receipt.details.get("best_score")
     else:
         subject, own = receipt.model, _of_model(receipt, step.exchange, content)
     own["rienda.receipt.id"], own["rienda.status"] = receipt.id, receipt.status
