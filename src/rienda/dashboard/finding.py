@@ -3,7 +3,8 @@
 from rienda.core.run import Run
 from rienda.services import Services
 from rienda.store.ledger import SqliteLedger
-from rienda.store.run_search import NEWEST, Page, RunSearch, State, words_of
+from rienda.store.receipts import NEWEST
+from rienda.store.run_search import Page, RunSearch, State, words_of
 
 READ_AT_ONCE = 200
 MAX_READ = 2000

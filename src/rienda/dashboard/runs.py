@@ -13,7 +13,8 @@ from rienda.dashboard.finding import find_runs
 from rienda.dashboard.render import Page
 from rienda.dashboard.visit import Visit
 from rienda.store.contents import Contents
-from rienda.store.run_search import NEWEST, RunSearch, State
+from rienda.store.receipts import NEWEST
+from rienda.store.run_search import State
 
 RUNS_A_PAGE = 25
 STEPS_A_PAGE = 100
@@ -42,7 +43,7 @@ async def list_page(visit: Visit) -> Page:
 async def run_page(visit: Visit) -> Page:
     services, cursor = visit.services, visit.number("cursor", NEWEST)
     run, *agents = tree = await services.runs.tree(await visit.run(visit.query))
-    found = await RunSearch(services.database).receipts(tree, STEPS_A_PAGE + 1, cursor)
+    found = await services.receipts.page(tree, STEPS_A_PAGE + 1, cursor)
     receipts = sorted([receipt for _, receipt in found[:STEPS_A_PAGE]], key=lambda receipt: receipt.at)
     # Pages go back in time, and each tells the next how much had been spent before it.
     before = max(visit.number("spent", run.spent) - sum([receipt.cost for receipt in receipts]), 0)

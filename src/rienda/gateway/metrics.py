@@ -11,6 +11,6 @@ PATIENCE_S = 1
 async def metrics(exchange: Exchange) -> None:
     await exchange.caller()
     follower = exchange.services.shared(Follower)
-    await follower.catch_up(PATIENCE_S)
+    await follower.catch_up_here(PATIENCE_S)
     body = exposition(await follower.rollups.counters(), await exchange.services.runs.all_stopped())
     await Outlet(exchange).whole(200, body, {"content-type": CONTENT_TYPE})

@@ -20,6 +20,7 @@ KEPT_FOR = {MINUTE: 3 * DAY, HOUR: 32 * DAY, DAY: 400 * DAY}
 NAMES_A_DAY = 200  # callers choose some of these names, so there must be an end to them
 LABEL_VALUES = 100
 OTHER = "(other)"
+SHARED = "shared "  # marks the stops that were counted among every replica's receipts
 
 Dimension = Literal["total", "department", "model", "key", "prompt", "stop", "failure"]
 Labels = tuple[tuple[str, str], ...]
@@ -83,6 +84,7 @@ _ADD = (
     f"{', '.join(f'{column} = {column} + excluded.{column}' for column in _COLUMNS)}"
 )
 _WITHIN = "from rollups where dimension = ? and span = ? and bucket >= ? and bucket < ?"
+_MOVE_SHARED = "update shared_cursor set body = ? where body = ?"
 _decode_labels = msgspec.json.Decoder(Labels).decode
 
 
@@ -109,15 +111,40 @@ class Rollups:
     async def cursor(self) -> int:
         return int(self._database.read("select seq from rollup_cursor")[0][0])
 
-    async def add(self, batch: Batch, after: int, until: int) -> None:
+    async def add(self, batch: Batch, after: int, until: int, counters_only: bool = False) -> None:
         """Adds the receipts between two cursors, unless another process was first."""
 
         def work(connection: Connection) -> None:
             if connection.execute("update rollup_cursor set seq = ? where seq = ?", (until, after)).rowcount:
-                note = "insert or ignore into counted_stops values (?, ?, ?)"
-                new_stops = [sums for stop, sums in batch.stops.items() if connection.execute(note, stop).rowcount]
-                _add(connection, [batch.sums, *new_stops])
+                parts = _uncounted(connection, batch)
+                if counters_only:
+                    parts = [Sums(counters=sums.counters) for sums in parts]
+                else:  # if ClickHouse is followed again, what is counted here must not be counted twice
+                    connection.execute("update shared_cursor set body = '' where body != ''")
+                _add(connection, parts)
                 index_runs(connection, batch.mentions)
+
+        await self._database.write(work)
+
+    async def shared_cursor(self) -> str:
+        return str(self._database.read("select body from shared_cursor")[0][0])
+
+    async def add_shared(self, batch: Batch, after: str, until: str) -> None:
+        """The same for every replica's receipts. They add to no counter, since Prometheus sums the replicas itself."""
+
+        def work(connection: Connection) -> None:
+            if connection.execute(_MOVE_SHARED, (until, after)).rowcount:
+                _add(connection, [Sums(sums.cells) for sums in _uncounted(connection, batch, SHARED)])
+
+        await self._database.write(work)
+
+    async def start_over(self, since: int, after: str, until: str) -> None:
+        """Forgets the sums from this day on, in the step that moves the shared cursor."""
+
+        def work(connection: Connection) -> None:
+            if connection.execute(_MOVE_SHARED, (until, after)).rowcount:
+                connection.execute("delete from rollups where bucket >= ?", (since,))
+                connection.execute("delete from counted_stops where reason like ?", (f"{SHARED}%",))
 
         await self._database.write(work)
 
@@ -142,10 +169,10 @@ class Rollups:
     async def total(self, start: float, end: float | None = None) -> Figures:
         return (await self.by_name("total", start, end)).get("", Figures())
 
-    async def over_time(self, span: int, start: int) -> dict[int, Figures]:
+    async def over_time(self, span: int, start: int, end: int = 2**40) -> dict[int, Figures]:
         """The totals of each bucket from `start` on that has any."""
         sql = f"select bucket, {', '.join(_COLUMNS)} {_WITHIN} order by bucket"
-        rows = self._database.read(sql, ("total", span, start, 2**40))
+        rows = self._database.read(sql, ("total", span, start, end))
         return {bucket: Figures(*figures) for bucket, *figures in rows}
 
     async def cost_over_time(
@@ -162,6 +189,16 @@ class Rollups:
             await sweep(self._database, "rollups", key, "span = ? and bucket < ?", span, now - seconds)
         await sweep(self._database, "rollup_names", "day, dimension, name", "day between 1 and ?", now - 3 * DAY)
         await sweep(self._database, "counted_stops", "day, run, reason", "day < ?", now - 3 * DAY)
+
+
+def _uncounted(connection: Connection, batch: Batch, mark: str = "") -> list[Sums]:
+    """A batch's sums, with those of its stops that are new."""
+    note = "insert or ignore into counted_stops values (?, ?, ?)"
+    parts = [batch.sums]
+    for (day, run, reason), sums in batch.stops.items():
+        if connection.execute(note, (day, run, mark + reason)).rowcount:
+            parts.append(sums)
+    return parts
 
 
 def _admit(connection: Connection, day: int, dimension: str, name: str) -> str:

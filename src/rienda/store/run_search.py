@@ -1,6 +1,5 @@
-"""Finds runs by their words and state, and pages through one run's receipts. A query reads only about a page."""
+"""Finds runs by their words and state. A query reads only about a page."""
 
-import heapq
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -10,14 +9,12 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from rienda.core.receipt import Receipt
 from rienda.core.run import IDLE_AFTER_S, Run
 from rienda.store.books import decode_run
 from rienda.store.database import Database
-from rienda.store.receipts import decode_receipt
+from rienda.store.receipts import NEWEST
 from rienda.store.sweep import sweep
 
-NEWEST = 2**62
 MAX_WORDS = 12
 MAX_COMPLETIONS = 32
 MAX_ID_MATCHES = 500
@@ -151,16 +148,6 @@ class RunSearch:
             except _Tired as tired:
                 return Page(runs, tired.args[0])
             return Page(runs, None)
-
-        return await self._database.query(work)
-
-    async def receipts(self, runs: Sequence[Run], limit: int, cursor: int = NEWEST) -> list[tuple[int, Receipt]]:
-        """(cursor, receipt) of the last ones that these runs wrote, at or before `cursor`, newest first."""
-
-        def work(connection: Connection) -> list[tuple[int, Receipt]]:
-            sql = "select seq, body from receipts where run_id = ? and owner = ? and seq <= ? order by seq desc limit ?"
-            rows = (row for run in runs for row in connection.execute(sql, (run.id, run.owner, cursor, limit)))
-            return [(seq, decode_receipt(body)) for seq, body in heapq.nlargest(limit, rows)]
 
         return await self._database.query(work)
 

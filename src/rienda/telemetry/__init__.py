@@ -10,7 +10,6 @@ from rienda.store.traces import Traces
 from rienda.telemetry.destinations import destinations
 from rienda.telemetry.follower import Follower
 
-FOLLOW_EVERY_S = 1
 JUMPS_EVERY_S = 10
 PRUNE_CONTENT_EVERY_S = 60
 PRUNE_EVERY_S = 3600
@@ -24,7 +23,7 @@ def guard(services: Services) -> Guard | None:
     """Telemetry only listens, so it has no guard."""
     policy, listeners = services.policy, services.cashier.listeners
     retention_s = policy.retention_days * DAY
-    services.every(FOLLOW_EVERY_S, services.shared(Follower).catch_up)
+    services.shared(Follower).start()
     services.every(PRUNE_EVERY_S, lambda: _prune(services, services.now(), retention_s), first_after=30)
     contents = Contents(services.database)
     services.every(PRUNE_CONTENT_EVERY_S, lambda: contents.prune(services.now(), retention_s), first_after=1)

@@ -1,4 +1,4 @@
-"""ClickHouse's HTTP interface. Values travel as parameters or as rows, never in the text of a query."""
+"""ClickHouse's HTTP interface. Text travels as parameters or as rows, never in a query itself."""
 
 import os
 from collections.abc import Iterable, Sequence

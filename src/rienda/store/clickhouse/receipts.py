@@ -37,36 +37,37 @@ class ClickHouseReceipts(Receipts):
         self._amendments = Amendments(database, self._table)
         self.arrivals, self.kept_s = Arrivals(self._link, self._table), services.policy.retention_days * DAY_S
         self._shipper = Shipper(database, self.arrivals, self._amendments, services.now, self.kept_s)
-        self._is_failing = False
+        self._is_failing, self._turns, self._last_shipped = False, 0, self._shipper.shipped()
         services.closing.push_async_callback(self._close)
 
     def start(self) -> None:
-        self._services.spawn(self._keep_shipping())
+        self._services.every(SHIP_EVERY_S, self._take_turn)
 
     async def ship(self) -> None:
         if self._shipper.has_work():
             await self._shipper.ship()
 
-    async def _keep_shipping(self) -> None:
-        while True:
-            for turn in range(CHECK_EVERY_TURNS):
-                await asyncio.sleep(SHIP_EVERY_S)
-                try:
-                    await (self.ship() if turn and not self._is_failing else self._shipper.ship())
-                except Exception as failure:
-                    if not self._is_failing:
-                        is_fault = not isinstance(failure, Refusal)
-                        log.error("%s Receipts wait in the data folder meanwhile.", failure, exc_info=is_fault)
-                    self._is_failing = True
-                else:
-                    if self._is_failing:
-                        log.warning("Receipts are reaching ClickHouse again.")
-                    self._is_failing = False
+    async def _take_turn(self) -> None:
+        """ClickHouse wants few inserts, so of a folder's workers, one that sees another shipping leaves it to that."""
+        shipper, self._turns = self._shipper, self._turns + 1
+        try:
+            is_mine = shipper.shipped() == self._last_shipped and shipper.has_work()
+            if is_mine or self._is_failing or not self._turns % CHECK_EVERY_TURNS:
+                await shipper.ship()
+            self._last_shipped = shipper.shipped()
+        except Refusal as outage:
+            if not self._is_failing:
+                log.error("%s Receipts wait in the data folder meanwhile.", outage)
+            self._is_failing = True
+        else:
+            if self._is_failing:
+                log.warning("Receipts are reaching ClickHouse again.")
+            self._is_failing = False
 
     async def _close(self) -> None:
         try:
             await asyncio.wait_for(self.ship(), LAST_SHIPMENT_S)
-        except (Refusal, TimeoutError, RuntimeError):  # the last, when Python is exiting and can't look up a host
+        except (Refusal, TimeoutError):
             log.warning("Some receipts have not reached ClickHouse. The next process on this data folder sends them.")
         finally:
             await self._link.close()

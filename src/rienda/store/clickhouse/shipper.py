@@ -55,8 +55,11 @@ class Shipper:
     def _last(self) -> int:
         return int(self._database.read("select coalesce(max(seq), 0) from receipts")[0][0])
 
+    def shipped(self) -> int:
+        return self._spool().shipped
+
     def has_work(self) -> bool:
-        return self._last() > self._spool().shipped or self._amendments.are_waiting()
+        return self._last() > self.shipped() or self._amendments.are_waiting()
 
     async def ship(self) -> None:
         """All that has been written so far. The processes of one folder take turns."""

@@ -52,8 +52,8 @@ class Table:
     async def add(self, rows: Sequence[Row]) -> None:
         await self._link.insert("rienda_receipts", _COLUMNS, rows)
 
-    async def _select(self, where: str, order: str = "", limit: int = 0, **arrays: Iterable[str | int]) -> list[Row]:
-        """The newest version of each. Unlike FINAL, this uses the index of runs on any version of ClickHouse."""
+    async def select(self, where: str, order: str = "", limit: int = 0, **arrays: Iterable[str | int]) -> list[Row]:
+        """The newest version of each."""
         sql = f"select {_SELECTED} from $db.rienda_receipts where {where} order by {order or 'at_us, id'}, version desc"
         sql += f" limit 1 by id limit {limit:d}" if limit else " limit 1 by id"
         return [Row(*values) for values in await self._link.select(sql, **arrays)]
@@ -67,21 +67,18 @@ class Table:
             where, order = f"{where} and {POSITION} <= {before:d}", f"{POSITION} desc"
         for start in range(0, len(runs), RUNS_AT_ONCE):
             keys, ids = zip(*runs[start : start + RUNS_AT_ONCE], strict=True)
-            found += await self._select(where, order, limit, keys=keys, runs=ids)
+            found += await self.select(where, order, limit, keys=keys, runs=ids)
         return found
 
     async def named(self, run_ids: Collection[str], ids: Collection[str]) -> list[Row]:
         where = "run_id in {runs:Array(String)} and id in {ids:Array(String)}"
-        return await self._select(where, runs=run_ids, ids=ids)
-
-    async def begun_at(self, times_us: Collection[int]) -> list[Row]:
-        return await self._select("at_us in {times:Array(Int64)}", times=times_us)
+        return await self.select(where, runs=run_ids, ids=ids)
 
     async def latest(self, limit: int) -> list[Row]:
-        return await self._select("1", "at_us desc, id desc", limit)
+        return await self.select("1", "at_us desc, id desc", limit)
 
     async def after(self, last: Row | None, limit: int) -> list[Row]:
         if not last:
-            return await self._select("1", limit=limit)
+            return await self.select("1", limit=limit)
         where = f"at_us >= {last.at_us:d} and (at_us > {last.at_us:d} or id > {{ids:Array(String)}}[1])"
-        return await self._select(where, limit=limit, ids=[last.id])
+        return await self.select(where, limit=limit, ids=[last.id])
