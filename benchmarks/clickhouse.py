@@ -32,8 +32,13 @@ def replica(folder: str, url: str) -> Services:
 def receipt(number: int, at: float) -> Receipt:
     return Receipt(
         *(new_id("rcpt"), at, f"run {number // RECEIPTS_A_RUN}", "model", "ok", new_id("call")),
-        **{"department": f"team {number % 5}", "model": f"model {number % 3}", "input_hash": new_id("hash")},
-        **{"cost": number, "input_tokens": 900, "output_tokens": 80, "details": {"provider_ms": 700.5}},
+        department=f"team {number % 5}",
+        model=f"model {number % 3}",
+        input_hash=new_id("hash"),
+        cost=number,
+        input_tokens=900,
+        output_tokens=80,
+        details={"provider_ms": 700.5},
     )
 
 
