@@ -71,6 +71,19 @@ def test_a_file_that_breaks_keeps_its_text_but_not_under_a_new_label(base):
     assert listed(base) == {}
 
 
+def test_adding_a_folder_never_opens_what_has_a_label_of_its_own(base):
+    base.write(dict.fromkeys(("docs/a.txt", "docs/low.txt", "docs/law.txt", "docs/pay/b.txt"), "text"))
+    base.add("docs/pay", level=5), base.add("docs/low.txt", level=0), base.add("docs/law.txt", department="law")
+    base.write({"docs/pay/b.txt": "salary", "docs/pay/new.txt": "bonus"})
+    assert "keeps the label hr, 5" in base.run("knowledge", "add", "docs", *LABELS).stderr
+    assert {Path(row["source"]).name for row in base.search("text")} == {"a.txt", "low.txt"}
+    assert listed(base) == {"a.txt": 1, "low.txt": 1, "law.txt": 1, "b.txt": 5, "new.txt": 5}
+    assert base.search("salary", clearance=5)[0]["text"] == "salary"
+
+    base.add("docs/pay"), base.rows("knowledge", "remove", "docs/law.txt"), base.add("docs"), base.add("docs", level=0)
+    assert len(base.search("text", clearance=0)) == 5
+
+
 def test_removing_a_folder_leaves_its_neighbours(base):
     base.write(dict.fromkeys(("do_s/a.txt", "do_s/deep/b.txt", "docs/c.txt", "do_s2/d.txt"), "text"))
     base.add("do_s", "docs", "do_s2")

@@ -164,6 +164,8 @@ def remove(policy: Policy, paths: tuple[Path, ...], as_json: bool) -> None:
         for document in (each for path in named if path not in unknown for each in library.documents(path)):
             library.remove(document.source)
             _tell(Outcome(document.source, "removed"), as_json)
+        for path in filter(is_text, named):
+            library.unmark(path)
         asyncio.run(catch_up(library))
     if unknown:
         raise click.ClickException(f"No document is at or under {printable(', '.join(unknown))}.")

@@ -51,6 +51,8 @@ class Intake:
         self._library, self._label, self._encoding = library, label, encoding
 
     def add(self, path: Path) -> Iterator[Outcome]:
+        if is_text(str(path)) and os.path.exists(path):
+            self._library.mark(str(path), self._label)
         for found in walk(path):
             yield self._add_file(found) if isinstance(found, Path) else found
         if is_text(str(path)):
@@ -60,15 +62,28 @@ class Intake:
         source = str(path)
         if not is_text(source):
             return Outcome(source, "failed", "has a name that is not UTF-8")
+        place, label = self._place_of(source)
+        outcome = self._read(path, label)
+        if label == self._label or outcome.reason:
+            return outcome
+        kept = f"keeps the label {label.department}, {label.level}. To change that, add {place} itself"
+        return outcome._replace(reason=kept)
+
+    def _place_of(self, source: str) -> tuple[str, Label]:
+        """Adding a folder must not open what was put under another label inside it."""
+        return self._library.place_of(source) or (source, self._label)
+
+    def _read(self, path: Path, label: Label) -> Outcome:
+        source = str(path)
         known = self._library.document(source)
         try:
             digest = self._digest(path)
             if known and known.digest == digest:
-                if (known.department, known.level) == self._label:
+                if (known.department, known.level) == label:
                     return Outcome(source, "unchanged")
-                self._library.relabel(source, digest, self._label)
+                self._library.relabel(source, digest, label)
                 return Outcome(source, "relabelled")
-            count = self._library.put(source, digest, self._label, passages(formats.read(path, self._encoding)))
+            count = self._library.put(source, digest, label, passages(formats.read(path, self._encoding)))
         except Unreadable as error:
             return Outcome(source, "failed", str(error))
         if not count:
@@ -91,9 +106,10 @@ class Intake:
     def _sweep(self, path: Path) -> Iterator[Outcome]:
         """Drops what is no longer there, and old text that could not be read again for its new label."""
         for document in self._library.documents(str(path)):
+            _, label = self._place_of(document.source)
             if _is_gone(document.source):
                 reason = "is no longer there"
-            elif (document.department, document.level) != self._label and not _is_hidden(document.source, path):
+            elif (document.department, document.level) != label and not _is_hidden(document.source, path):
                 reason = "was not read again, so its old text can't be trusted under either label"
             else:
                 continue

@@ -141,6 +141,26 @@ class Library:
     def remove(self, source: str) -> None:
         self._run("delete from documents where source = ?", [source])
 
+    def mark(self, path: str, label: Label) -> None:
+        """Notes a path's own label. It replaces those below it that let at least the same callers read."""
+        with self.transaction():
+            self._run(
+                """delete from places where path >= :folder and path < :folder || char(1114111)
+                and department = :department and level <= :level""",
+                {"folder": os.path.join(path, "")} | label._asdict(),
+            )
+            self._run("replace into places values (?, ?, ?)", (path, *label))
+
+    def unmark(self, path: str) -> None:
+        sql = "delete from places where path = :path or (path >= :folder and path < :folder || char(1114111))"
+        self._run(sql, {"path": path, "folder": os.path.join(path, "")})
+
+    def place_of(self, source: str) -> tuple[str, Label] | None:
+        """The nearest marked path at or above a file, and its label."""
+        sql = "select * from places where path in (select value from json_each(?)) order by length(path) desc limit 1"
+        rows = self._run(sql, [json.dumps([source, *map(str, Path(source).parents)])]).fetchall()
+        return next(((path, Label(*label)) for path, *label in rows), None)
+
     def count_unembedded(self) -> int:
         return int(self._run("select count(*) from passages where windows = 0").fetchone()[0])
 

@@ -9,6 +9,9 @@ create table documents (
 );
 create index sizes on documents (department, level, passages, terms);
 
+-- Each file or folder that was added by name, and the label that it was given.
+create table places (path text primary key, department text not null, level integer not null) without rowid;
+
 -- An id is never used again, so an index that is behind can't point at another passage.
 create table passages (
     id integer primary key autoincrement,
