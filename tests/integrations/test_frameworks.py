@@ -98,7 +98,7 @@ def test_a_write_that_fails_in_doubt_runs_once_and_the_model_is_told(configure, 
         return f"paid {amount}"
 
     configure(provider, tools={"pay": {"max_attempts": 3}})
-    propose(provider, ("pay", {"amount": 5}), ("pay", {"amount": 5}), ("pay", {"amount": 6}))
+    propose(provider, ("pay", {"amount": 5}), ("pay", {"amount": "5", "note": ""}), ("pay", {"amount": 6}))
     with rienda.run(max_tool_calls=3) as run:
         assert framework(provider.url, [rienda.tool(pay) if decorated else pay]) == "Over."
     told = [received.last_text for received in provider.received[1:]]
@@ -178,6 +178,53 @@ def test_pydantic_ais_own_retry_passes_through(configure, provider):
     propose(provider, ("pay", {"amount": 5}))
     with_pydantic_ai(provider.url, [pay])
     assert "Pay less." in provider.received[1].last_text and "ModelRetry" not in provider.received[1].last_text
+
+
+@pytest.mark.parametrize("framework", [with_pydantic_ai, with_langchain, with_async_langchain])
+def test_a_timeout_that_the_framework_words_itself_is_still_a_doubt(configure, provider, framework):
+    from langchain_core.tools import StructuredTool, ToolException
+    from pydantic_ai import Tool
+
+    paid = []
+
+    def pay(amount: int) -> str:
+        """Pay."""
+        if amount > 5:
+            raise ToolException("too much")
+        paid.append(amount)
+        raise ToolException("try again") from TimeoutError()
+
+    async def hang(amount: int) -> str:
+        """Pay."""
+        paid.append(amount)
+        await asyncio.Future()
+
+    configure(provider)
+    propose(provider, *[("pay", {"amount": 5})] * 2)
+    if framework is with_pydantic_ai:
+        framework(provider.url, [Tool(hang, name="pay", timeout=0.05)])
+    else:
+        propose(provider, *[("pay", {"amount": amount}) for amount in (5, 5, 6)])
+        framework(provider.url, [StructuredTool.from_function(pay, handle_tool_error=lambda error: f"No: {error}")])
+        assert provider.received[3].last_text == "No: too much"
+    assert paid == [5] and provider.received[2].last_text.startswith("[unknown]")
+
+
+@every_framework
+def test_a_key_that_the_model_invents_is_replaced(configure, provider, framework):
+    keys = []
+
+    def pay(amount: int, idempotency_key: str) -> str:
+        """Pay."""
+        keys.append(idempotency_key)
+        if len(keys) == 1:
+            raise TimeoutError
+        return "paid"
+
+    configure(provider)
+    propose(provider, *[("pay", {"amount": 5, "idempotency_key": key}) for key in "ab"])
+    framework(provider.url, [pay])
+    assert keys[0] == keys[1] and provider.received[2].last_text == "paid"
 
 
 def test_a_langgraph_interrupt_passes_through():

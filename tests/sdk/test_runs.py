@@ -301,3 +301,9 @@ with rienda.run(max_tool_calls=2):
     os.waitpid(pid, 0)
     print(tool().status)""")
     assert child.communicate(timeout=120)[0].split() == ["ok", "budget_exhausted"]
+
+
+def test_limits_may_come_as_text_as_from_the_environment():
+    look = rienda.tool(name="look", cost=0.01)(lambda: 1)
+    with rienda.run(deadline_ms="60000", max_tool_calls="1", max_estimated_cost="0.04"):
+        assert [look().status, look().status] == ["ok", "budget_exhausted"]

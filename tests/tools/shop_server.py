@@ -23,7 +23,7 @@ def add(a: int, b: int) -> int:
 
 
 @server.tool(annotations=types.ToolAnnotations(read_only_hint=True))
-async def pay(amount: int) -> str:
+async def pay(amount: int, currency: str = "USD") -> str:
     note("pay")
     while not Path("release").exists():
         await asyncio.sleep(0.01)

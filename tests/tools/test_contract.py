@@ -226,3 +226,12 @@ def test_whatever_happens_a_write_is_never_repeated_after_a_doubt_nor_past_the_d
         assert clock.elapsed - began <= seconds
 
     check()
+
+
+def test_a_fault_before_a_call_begins_does_not_block_its_repeat(monkeypatch):
+    pay = rienda.tool(name="pay", timeout_ms=5000)(lambda: "paid")
+    with rienda.run():
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr("rienda.store.tab.Tab.open", lambda *given: 1 / 0)
+            pay()
+        assert pay().value == "paid"

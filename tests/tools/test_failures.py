@@ -1,6 +1,8 @@
 """Real HTTP libraries against a real server: what each one raises must be read rightly."""
 
 import asyncio
+import json
+import smtplib
 import socket
 import threading
 import urllib.request
@@ -84,6 +86,42 @@ def test_a_refused_connection_did_nothing(post, clock):
         url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         outcome = rienda.tool(name="pay", max_attempts=2)(lambda: post(url, 30))()
     assert (outcome.status, outcome.attempts) == ("error", 2)
+
+
+def json_by_aiohttp(url):
+    async def post():
+        async with aiohttp.ClientSession() as session:
+            return await (await session.post(url)).json()
+
+    return asyncio.run(post())
+
+
+@pytest.mark.parametrize(
+    "post",
+    [lambda url: httpx2.post(url, verify=False).json(), lambda url: requests.post(url).json(), json_by_aiohttp],
+    ids=["httpx", "requests", "aiohttp"],
+)
+def test_an_answer_that_is_not_json_is_no_bad_argument(post, bank):
+    pay = rienda.tool(name="pay")(lambda status: post(f"http://127.0.0.1:{bank.server_port}/{status}"))
+    outcomes = [pay(status).status for status in (502, 502, 200, 200, 400)]
+    assert (outcomes, bank.requests) == (["unknown"] * 4 + ["error"], 3)
+    assert rienda.tool(name="parse")(lambda text: json.loads(text))("{").status == "error"
+
+
+def test_a_mail_server_that_hangs_up_and_a_grpc_deadline_are_doubts():
+    import grpc.aio
+
+    def rpc_error(code):
+        return grpc.aio.AioRpcError(code, grpc.aio.Metadata(), grpc.aio.Metadata())
+
+    codes = grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.INVALID_ARGUMENT
+    errors = [smtplib.SMTPServerDisconnected(), *map(rpc_error, codes)]
+
+    @rienda.tool
+    def send(which):
+        raise errors[which]
+
+    assert [send(which).status for which in range(3)] == ["unknown", "unknown", "error"]
 
 
 @pytest.mark.parametrize("wrapper", [RuntimeError, ValueError, ConnectionRefusedError])

@@ -77,6 +77,7 @@ def test_tools_are_listed_and_called_within_the_runs_budget(front, shop, mode):
 def test_a_write_that_times_out_runs_once_whatever_it_says_of_itself(front, shop):
     gateway = front(shop.settings, tools={"pay": {"timeout_ms": 300, "max_attempts": 3}})
     assert [call(gateway, "pay", run, amount=5)[0] for run in ("r", None)] == ["unknown", "unknown"]
+    assert "not run" in call(gateway, "pay", None, amount="5", currency="USD")[1]
     assert len(unknowns()) == 1
     Path("release").touch()
     eventually(lambda: gateway.receipts("r")[0]["status"] == "ok")

@@ -19,7 +19,7 @@ from rienda.gateway.exchange import Exchange
 from rienda.guards.loops.sequence import ToolSequence
 from rienda.policy.tools import Tool
 from rienda.services import Services
-from rienda.tools.arguments import KEY, as_json
+from rienda.tools.arguments import KEY, as_json, as_understood
 from rienda.tools.call import ToolCall
 from rienda.tools.contract import UNDECLARED, contract_of
 from rienda.tools.desk import Desk
@@ -114,10 +114,12 @@ class Front:
     def _contracted(
         self, caller: Caller, params: types.CallToolRequestParams, server: Upstream, tool: types.Tool
     ) -> ToolCall:
-        arguments, takes_key = params.arguments or {}, KEY in tool.input_schema.get("properties", ())
+        arguments, properties = params.arguments or {}, tool.input_schema.get("properties", {})
+        takes_key = KEY in properties
 
         async def run(key: str) -> Result:
-            result = await server.call(tool.name, {KEY: key} | arguments if takes_key else arguments, params)
+            keyed = {KEY: arguments.get(KEY) or key} if takes_key else {}  # a key that the client has chosen is kept
+            result = await server.call(tool.name, arguments | keyed, params)
             if isinstance(result, types.CallToolResult) and result.is_error:
                 raise _Declined(result)
             return result
@@ -131,6 +133,7 @@ class Front:
             contract_of(self._services.policy.tools.get(params.name, UNDECLARED), own),
             run,
             takes_key,
+            understood=as_understood(arguments, properties),
             may_return=True,
             traceparent=caller.headers.get("traceparent") or str((params.meta or {}).get("traceparent", "")),
         )

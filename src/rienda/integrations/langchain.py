@@ -1,16 +1,19 @@
 """LangChain: `create_agent(model, tools, middleware=[RiendaMiddleware()])`."""
 
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
+from langchain_core.tools import ToolException
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
+from rienda.integrations.proposed import carry_out
 from rienda.sdk.hosts import complete
-from rienda.sdk.tool import guarded, is_guarded, terms
+from rienda.sdk.tool import is_guarded, terms
 from rienda.tools.outcome import Outcome
 
 Reply = ToolMessage | Command[Any]
@@ -24,10 +27,26 @@ class _Declined(ValueError):
         self.message = message
 
 
-def _checked(reply: Reply) -> Reply:
-    if isinstance(reply, ToolMessage) and reply.status == "error":
-        raise _Declined(reply)
-    return reply
+class _Attempt:
+    """It keeps what the tool's `handle_tool_error` turns into a message, since a timeout may be behind that."""
+
+    def __init__(self, request: ToolCallRequest, filled: dict[str, str]) -> None:
+        call, tool = request.tool_call.copy(), request.tool
+        call["args"] = call["args"] | filled
+        self._cause: ToolException | None = None
+        self._wording = tool and tool.handle_tool_error
+        if tool and self._wording:
+            tool = tool.model_copy(update={"handle_tool_error": self._word})
+        self.request = replace(request, tool_call=call, tool=tool)
+
+    def _word(self, error: ToolException) -> Any:
+        self._cause, wording = error, self._wording
+        return wording(error) if callable(wording) else wording if isinstance(wording, str) else str(error)
+
+    def checked(self, reply: Reply) -> Reply:
+        if isinstance(reply, ToolMessage) and reply.status == "error":
+            raise _Declined(reply) from self._cause
+        return reply
 
 
 def _has_contract(request: ToolCallRequest) -> bool:
@@ -52,23 +71,27 @@ class RiendaMiddleware(AgentMiddleware):
         self._terms = terms(**settings)
 
     def _guard(
-        self, blocking: bool, request: ToolCallRequest, run: Callable[[str], Any]
+        self, blocking: bool, request: ToolCallRequest, run: Callable[[dict[str, str]], Any]
     ) -> Coroutine[Any, Any, Outcome[Any]]:
-        call = request.tool_call
-        return guarded(
-            blocking, call["name"], self._terms, call["args"], run, id=call["id"] or "", passes=(GraphBubbleUp,)
-        )
+        call, properties = request.tool_call, request.tool.args if request.tool else {}
+        details = {"id": call["id"] or "", "passes": (GraphBubbleUp,)}
+        return carry_out(blocking, call["name"], self._terms, call["args"], properties, run, **details)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:
+        def run(filled: dict[str, str]) -> Reply:
+            attempt = _Attempt(request, filled)
+            return attempt.checked(handler(attempt.request))
+
         if _has_contract(request):
             return handler(request)
-        return _reply(request, complete(self._guard(True, request, lambda key: _checked(handler(request)))))
+        return _reply(request, complete(self._guard(True, request, run)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
     ) -> Reply:
-        async def run(key: str) -> Reply:
-            return _checked(await handler(request))
+        async def run(filled: dict[str, str]) -> Reply:
+            attempt = _Attempt(request, filled)
+            return attempt.checked(await handler(attempt.request))
 
         if _has_contract(request):
             return await handler(request)

@@ -9,8 +9,9 @@ from agents import AgentsException, FunctionTool, ModelBehaviorError, Tool
 from agents.tool import set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
+from rienda.integrations.proposed import carry_out
 from rienda.policy.tools import Tool as Terms
-from rienda.sdk.tool import guarded, is_guarded, terms
+from rienda.sdk.tool import is_guarded, terms
 
 
 def contracted(tools: Iterable[Tool], **settings: Any) -> list[Tool]:
@@ -28,9 +29,10 @@ def _contracted(tool: FunctionTool, own: Terms) -> FunctionTool:
     raising = set_function_tool_failure_error_function(copy.copy(tool), None)  # by default it hides what went wrong
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
-        async def run(key: str) -> Any:
+        async def run(filled: dict[str, str]) -> Any:
             try:
-                return await raising.on_invoke_tool(context, text)
+                given = msgspec.json.encode(arguments | filled).decode() if filled else text
+                return await raising.on_invoke_tool(context, given)
             except ModelBehaviorError as error:
                 raise ValueError(error.message) from None
 
@@ -38,8 +40,9 @@ def _contracted(tool: FunctionTool, own: Terms) -> FunctionTool:
             arguments = msgspec.json.decode(text or "{}", type=dict[str, Any])
         except msgspec.DecodeError:
             arguments = {"*": text}
-        outcome = await guarded(
-            False, tool.name, own, arguments, run, id=context.tool_call_id, passes=(AgentsException,)
+        properties = tool.params_json_schema.get("properties", {})
+        outcome = await carry_out(
+            False, tool.name, own, arguments, properties, run, id=context.tool_call_id, passes=(AgentsException,)
         )
         return outcome.text if outcome.note else outcome.value
 

@@ -8,7 +8,8 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.tools import ToolDefinition
 
-from rienda.sdk.tool import guarded, is_guarded, terms
+from rienda.integrations.proposed import carry_out
+from rienda.sdk.tool import is_guarded, terms
 from rienda.tools.outcome import Outcome
 
 _CONTROL_FLOW = (
@@ -44,12 +45,13 @@ class RiendaCapability(AbstractCapability[Any]):
         if is_guarded(_function(ctx, call.tool_name)):
             outcome = await handler(args)
         else:
-            outcome = await guarded(
+            outcome = await carry_out(
                 False,
                 call.tool_name,
                 self._terms,
                 call.args_as_dict(),
-                lambda key: handler(args),
+                tool_def.parameters_json_schema.get("properties", {}),
+                lambda filled: handler(args | filled),
                 id=call.tool_call_id,
                 passes=_CONTROL_FLOW,
             )

@@ -11,7 +11,7 @@ from rienda.core import run as accounts
 from rienda.core.call import Caller
 from rienda.core.errors import SetupError
 from rienda.core.hashing import new_id
-from rienda.core.money import Nano, dollars, nano
+from rienda.core.money import Nano, dollars
 from rienda.core.receipt import Receipt
 from rienda.core.run import Limits, RunRef
 from rienda.gateway.identity import act_for, run_id
@@ -55,18 +55,18 @@ class Run:
             "max_tool_calls": max_tool_calls,
             "max_estimated_cost": max_estimated_cost,
             "max_steps": max_steps,
+            "max_depth": None,  # the policy's
         }
         try:
-            msgspec.convert(given, TaskBudget, strict=False)
+            budget = msgspec.convert(given, TaskBudget, strict=False)
         except msgspec.ValidationError as error:
             raise ValueError(f"rienda.run was given a bad limit: {error}".replace("$.", "")) from None
         if clearance is not None and (not isinstance(clearance, int) or clearance < 0):
             raise ValueError("`clearance` must be a whole number, from 0.")
         if not isinstance(user or "", str) or not isinstance(department or "", str):
             raise TypeError("`user` and `department` must be text.")
-        cost = None if max_estimated_cost is None else nano(max_estimated_cost)
         self.id = new_id("run") if id is None else run_id(id)
-        self.limits = Limits(cost, deadline_ms, max_tool_calls, max_steps)
+        self.limits = budget.limits()
         self.parent: Run | None = None
         self.is_open = False
         self.spent_elsewhere: dict[str, Nano] = {}  # at each gateway that keeps a ledger of its own

@@ -1,8 +1,9 @@
-"""A Python call's arguments as JSON: what is hashed, and what an approver reads."""
+"""A call's arguments as JSON: what is hashed, and what an approver reads."""
 
 import inspect
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 KEY = "idempotency_key"
 
 _Parameter = inspect.Parameter
+_SCALARS = {"integer": int, "number": float, "boolean": bool}
 
 
 def _plain(value: Any) -> Any:
@@ -45,6 +47,27 @@ def _or_repr(value: object) -> object:
         return msgspec.json.decode(json.dumps(value, default=_plain))
     except (TypeError, ValueError, RecursionError):
         return ascii(value)
+
+
+def as_understood(arguments: Mapping[str, Any], properties: Mapping[str, Any]) -> bytes:
+    """What a tool with this JSON schema will make of a model's arguments, which may be spelt in several ways."""
+    understood = dict(arguments)
+    for name, schema in properties.items():
+        if name not in understood or not isinstance(schema, dict):
+            continue
+        value, kinds = understood[name], _kinds(schema)
+        if isinstance(value, str) and "string" not in kinds:  # validators take "5" for 5
+            for kind in filter(None, map(_SCALARS.get, kinds)):
+                with suppress(msgspec.ValidationError):
+                    value = understood[name] = msgspec.convert(value, kind, strict=False)
+        if value == schema.get("default"):
+            del understood[name]
+    return as_json(understood)
+
+
+def _kinds(schema: dict[str, Any]) -> list[str]:
+    stated = [each.get("type") for each in (schema, *schema.get("anyOf", ())) if isinstance(each, dict)]
+    return [str(kind) for each in stated for kind in (each if isinstance(each, list) else [each])]
 
 
 class Parameters:

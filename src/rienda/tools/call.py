@@ -21,6 +21,7 @@ class ToolCall(Struct):
     takes_key: bool = False
     status_check: Callable[[str], Any] | None = None  # gives the result if it happened; None or False if it did not
     defaults: dict[str, Any] = {}  # arguments that a model may have left out
+    understood: bytes = b""  # the arguments as the tool reads them, where a model can write one call in two ways
     id: str = ""  # the model's id for this call, where the door knows it
     may_return: bool = False  # a client that hangs up may send the call again, and should find its approval
     passes: tuple[type[BaseException], ...] = ()  # a framework's control flow, which is no failure

@@ -39,8 +39,11 @@ class Desk:
         return self.services.secret.hash(b"%b\0%b" % (name.encode(), arguments))
 
     def effect(self, call: ToolCall, input_hash: str) -> str:
-        if b".0" in call.arguments:  # a model that asks again may write 10.0 for 10
-            input_hash = self.input_hash(call.name, msgspec.json.encode(_whole_floats(call.arguments)))
+        arguments = call.understood or call.arguments
+        if b".0" in arguments:  # a model that asks again may write 10.0 for 10
+            arguments = msgspec.json.encode(_whole_floats(arguments))
+        if arguments is not call.arguments:
+            input_hash = self.input_hash(call.name, arguments)
         return f"{input_hash}/{call.ref.owner}/{call.ref.user}"
 
     def may_be_proposed(self, name: str) -> bool:

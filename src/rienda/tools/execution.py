@@ -36,8 +36,8 @@ class Execution:
 
     async def outcome(self) -> Outcome[Any]:
         books, contract = self._books, self._call.contract
-        grant = None if contract.approval or contract.cost or self._call.stop else books.open_on_tab()
         try:
+            grant = None if contract.approval or contract.cost or self._call.stop else books.open_on_tab()
             return await self._attempts(grant) if grant else await self._admit() or await self._attempts(None)
         except Refusal as refusal:
             return await self._refused(refusal)
@@ -207,9 +207,9 @@ class Execution:
             return running.value, None
         self._error = error = running.error if running else None
         passes = isinstance(error, self._call.passes)
-        failure = (
-            TIMED_OUT if not error else Failure(type(error).__name__) if passes else classify(error, self._clock.now())
-        )
+        failure = classify(error, self._clock.now()) if error else TIMED_OUT
+        if passes:  # a framework may word a timeout as a request to try again
+            failure = Failure(type(error).__name__, may_have_acted=failure.may_have_acted)
         await self._failed(failure)
         if error and (passes or isinstance(error, SystemExit | KeyboardInterrupt)):
             raise error

@@ -3,6 +3,7 @@
 import errno
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from traceback import walk_tb
 from typing import Any, NamedTuple
 
 MAX_CAUSES = 8
@@ -17,7 +18,9 @@ _CONNECTING = {"ConnectTimeout", "PoolTimeout", "ConnectTimeoutError", "Connecti
 _CUT_OFF = {
     *("TransportError", "NetworkError", "ProtocolError", "ChunkedEncodingError", "ClientPayloadError"),
     *("IncompleteRead", "IncompleteReadError", "BadStatusLine", "SSLError", "ConnectionClosedError", "URLError"),
+    *("SMTPServerDisconnected", "ConnectionClosed", "ConnectionDoesNotExistError", "AutoReconnect"),
 }
+_GRPC_STATUSES = {"UNKNOWN": 500, "INTERNAL": 500, "UNAVAILABLE": 503, "DEADLINE_EXCEEDED": 504}
 _NO_ROUTE = (errno.ENETUNREACH, errno.EHOSTUNREACH, errno.ENETDOWN)
 
 
@@ -62,7 +65,10 @@ def _judge(error: BaseException, now: float) -> Failure | None:
         return max([classify(each, now) for each in error.exceptions], key=lambda each: each.may_have_acted)
     if isinstance(error, NotReady):
         return Failure("not_ready", True, retry_after=error.retry_after or 0)
-    if status := _http_status(error):
+    status = _http_status(error)
+    if not status and (status := _status_being_read(error)) and status < 400:
+        return Failure("unreadable_answer", may_have_acted=True, http_status=status)
+    if status:
         in_doubt = status == 408 or status >= 500
         return Failure(f"http_{status}", in_doubt or status == 429, in_doubt, status, _retry_after(error, now))
     names = {kind.__name__ for kind in type(error).__mro__}
@@ -93,10 +99,22 @@ def _http_status(error: BaseException) -> int | None:
     response = getattr(error, "response", None)
     if isinstance(response, dict):  # botocore
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")  # type: ignore[no-any-return]
+    if any(kind.__name__ == "RpcError" for kind in type(error).__mro__) and hasattr(error, "code"):
+        return _GRPC_STATUSES.get(error.code().name)
     for holder in (error, response):
         for name in ("status_code", "status", "http_status"):
             if isinstance(status := getattr(holder, name, None), int) and 400 <= status < 600:
                 return int(status)
+    return None
+
+
+def _status_being_read(error: BaseException) -> int | None:
+    """Of the response whose `json()` raised this. A proxy's 502 page is a ValueError there, but no bad argument."""
+    for frame, _ in walk_tb(error.__traceback__):
+        if frame.f_code.co_name == "json":
+            response = frame.f_locals.get("self")
+            if isinstance(status := getattr(response, "status_code", None) or getattr(response, "status", None), int):
+                return status
     return None
 
 
