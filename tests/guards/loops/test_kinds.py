@@ -22,6 +22,11 @@ LOOPS = {
     "a timestamp": (lambda n: ("status", {}, f"Down at 2027-01-04T11:30:{n:02}.5Z"), 5),
     "a process id": (lambda n: ("start", {}, f"Port in use (pid {4100 + n})"), 5),
     "a request id": (lambda n: ("fetch", {}, f'{{"rows": [], "request_id": "{uuid.uuid4()}"}}'), 5),
+    "a process id in a log": (lambda n: ("logs", {}, f"nginx[{4100 + n}]: port in use"), 5),
+    "a time in Korean": (lambda n: ("status", {}, f"대기 중 (1월 4일 12시 {n}분 {n}초)"), 5),
+    "other flags, make's error": (lambda n: ("sh", {"line": f"make -j{n}"}, "make: *** No rule to make target."), 12),
+    "other flags, an HTTP error": (lambda n: ("sh", {"line": f"curl -m {n}"}, "HTTP/1.1 500"), 12),
+    "a search that finds nothing": (lambda n: ("search", {"q": f"try {n}"}, '{"ok": true, "results": []}'), 12),
     "a duration": (lambda n: ("test", {}, f"1 failed in 0.{n + 11}s"), 5),
     "other flags, one error": (lambda n: ("sh", {"line": f"make --try{n}"}, "Error: no rule for the target"), 12),
     "other numbers, one error": (lambda n: ("build", {"level": n}, "Permission denied"), 12),
@@ -43,6 +48,12 @@ GOOD = {
         45,
     ),
     "ids that are often missing": (lambda n: ("get", {"id": n}, "Not found" if n % 3 else f"Row {n}"), 40),
+    "writes through a query tool": (
+        lambda n: ("query", {"sql": f"update orders set paid = 1 where id = {n}"}, "Query OK, 1 row affected"),
+        30,
+    ),
+    "ids in words": (lambda n: ("lookup", {"q": f"order {n}"}, "ok"), 30),
+    "ids that are invalidated": (lambda n: ("purge", {"id": n}, "Invalidated."), 30),
     "letters from one template": (lambda n: ("send", {"body": "Dear customer, " * 40, "to": n}, "Sent."), 30),
 }
 

@@ -75,7 +75,8 @@ class Fingerprints:
         failed = failed or texts.reports_failure(result)
         mark = self.mark(texts.steady(result, failed) + attached)
         # What follows mere talk may be a standing prompt, such as "Write the next chapter".
-        telling = failed or action.search or (len(result) > ACKNOWLEDGEMENT_CHARS and not action.talk)
+        telling = failed or (len(result) > ACKNOWLEDGEMENT_CHARS and not action.talk)
+        telling = telling or (action.search and not texts.acknowledges(result))
         return Step(action, mark, len(result), failed, telling, self._polling.get(action.tool))
 
     def together(self, parts: Sequence[Step]) -> Step:

@@ -6,6 +6,7 @@ import msgspec
 
 EDGE_BYTES = 8192  # of a longer result, only the two ends are searched for what changes by itself
 OPENING_CHARS = 160
+DONE_CHARS = 80
 COURTESY_CHARS = 400
 SHAPE_KEYS = 12
 
@@ -36,16 +37,28 @@ _LABELLED = [
         (b"latency", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
         (b"took", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
         (b"time", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+        ("시".encode(), r"(?<=[0-9]시) ?[0-9]{1,2}분".encode()),
     ]
 ]
+_SYSLOG_PIDS = re.compile(rb"\[(?<=[a-z]\[)[0-9]{3,7}\]:").sub  # as in "sshd[4121]:"
 _COUNTERS = re.compile(rb"(?:attempt|retry|retries|iteration|intento)s?\W{0,4}[0-9]+").sub
 _IDS = re.compile(rb"\b(?=[a-f-]{0,12}[0-9])[0-9a-f][0-9a-f-]{7,}\b").sub
 
 # A search for each is faster than one pattern for all.
 _FAILURE_PHRASES = (
-    *("traceback (", "fatal", "invalid", "denied", "refused", "forbidden", "unauthori", "unrecogni", "usage:"),
+    *("traceback (", "fatal", "denied", "refused", "forbidden", "unauthori", "unrecogni", "usage:"),
     *("unknown option", "unknown flag", "unknown command", "not found", "not exist", "not allowed", "not permitted"),
     *("no such", "cannot", "can't", "could not", "couldn't", "unable to", "timed out", "unavailable", "too many req"),
+    *(": ***", "err!", "panic:", "segmentation fault", "core dumped", "illegal option", "unknown arg", "no module n"),
+    *(
+        "not recogni",
+        "not supported",
+        "unsupported",
+        "missing required",
+        "bad request",
+        "bad gateway",
+        "limit exceeded",
+    ),
     *("no se pu", "no se encontr", "no existe", "denegad", "inválid", "falló", "오류", "에러", "실패", "수 없", "거부"),
 )
 _NOT_EMPTY = r"""(?!\w|[\\"':= ]{1,6}(?:null|none|false|0\b|\[\]|\{\}|[,}]))"""  # as `"error": null` is
@@ -54,12 +67,19 @@ _FAILURE_PATTERNS = [
     for pattern in [
         r"error(?<!no error)" + _NOT_EMPTY,
         r"exception" + _NOT_EMPTY,
+        r"invalid(?!at)",
+        r"http(?:/[0-9.]+)? [45][0-9]{2}\b",
         r"fail(?<!\b0 fail)(?:ed|ure)" + _NOT_EMPTY,
         r"exit[ _]?(?:code|status)\W{1,4}[1-9]",
         r"return[ _]?code\W{1,4}[1-9]",
     ]
 ]
 _SEARCH = re.compile(r"search|query|find|grep|lookup|retriev|busca|consulta|검색|\"q\"").search
+_DONE = re.compile(
+    r"\b(?:ok|okay|ack|acknowledged|done|success\w*|affected|(?:insert|update|delete) [0-9]|(?:sav|stor|record|updat"
+    r"|insert|delet|creat|archiv|process|receiv|accept|queu|not)ed|sent|listo|hecho|guardad\w|actualizad\w)\b|완료|성공"
+).search
+_FINDINGS = re.compile(r"result|match|hit|found|\bno\b|\[|\n|없").search
 _WORDS = re.compile(r" (?<=[^,:{\[\s] )[^\s,:}\]]").search
 _COURTESY = re.compile(
     r"thank|welcome|pleasure|bye\b|take care|appreciate|(?:great|good|nice|wonderful) day|likewise|you too"
@@ -84,7 +104,7 @@ def steady(result: str, failed: bool) -> bytes:
 
 
 def _steady(data: bytes, failed: bool) -> bytes:
-    data = _CLOCKS(b"", data)
+    data = _SYSLOG_PIDS(b"", _CLOCKS(b"", data))
     for word, drop in _LABELLED:
         if word in data:
             data = drop(word, data)
@@ -96,6 +116,13 @@ def reports_failure(result: str) -> bool:
     """Only Anthropic's protocol has a flag for it, and few agents set that."""
     opening = result[:OPENING_CHARS].lower()
     return any(map(opening.__contains__, _FAILURE_PHRASES)) or any(search(opening) for search in _FAILURE_PATTERNS)
+
+
+def acknowledges(result: str) -> bool:
+    """Whether it only says that the call was carried out, as a tool named `query` does after a write."""
+    if len(result) > DONE_CHARS:
+        return False
+    return bool(_DONE(text := result.strip().lower())) and not _FINDINGS(text)
 
 
 def has_words(arguments: str) -> bool:
