@@ -14,6 +14,7 @@ from rienda.core.errors import SetupError
 from rienda.guards.fallback import check
 from rienda.policy import load_policy
 from rienda.store.keys import Key
+from rienda.testing import Reply
 from tests.support import eventually, every_protocol, missing, rienda, streamed_or_not, write_policy
 
 SORRY = "We can't answer right now."
@@ -98,6 +99,15 @@ def test_a_request_that_no_rule_matches_has_no_next_tier(serve, provider, down):
     response = serve(outage={"rules": [{"match": "hours", "answer": "9 to 5."}]}).ask("Hello")
     assert (response.status_code, len(provider.received)) == (500, 1)
     assert "x-should-retry" not in response.headers
+
+
+def test_an_open_breaker_doesnt_hide_the_model_when_a_rule_finds_nothing(serve, provider, down):
+    gateway = serve(outage={"rules": [{"match": "order", "answer": "{{ '' }}"}], "breaker": {"failures": 1}})
+    for _ in range(2):
+        response = gateway.ask("My order?")
+        assert (response.status_code, response.json()["error"]["message"]) == (500, "The model is on fire.")
+    provider.script = lambda received: Reply()
+    assert gateway.ask("My order?").headers["x-rienda-tier"] == "1"
 
 
 def test_a_user_reads_only_their_own_rows(asker, shop, caplog):

@@ -30,6 +30,7 @@ def test_one_outage_is_one_ticket_and_one_alert_among_several_workers(tmp_path, 
         answers = pool.map(lambda gateway: gateway.ask("I am Ana Ruiz"), [one, other] * 12)
         assert {answer.headers["x-rienda-tier"] for answer in answers} == {"4"}
     (ticket,) = one.cli("tickets", "list")
+    assert one.cli("tickets") == [ticket]
     assert (ticket["count"], ticket["reason"]) == (24, "m at main answered 500")
     (alert,) = webhook.about("ticket")
     assert alert["text"] == f"Rienda ticket {ticket['id']}: no model answered. m at main answered 500."

@@ -95,18 +95,36 @@ def test_no_retry_takes_the_time_that_the_fallback_needs(serve_both, provider):
     assert len(provider.received) == 1
 
 
-def test_a_silent_model_leaves_part_of_the_deadline_to_its_fallback(serve_both, provider):
+@pytest.mark.parametrize("everyones", [False, True], ids=["one run's", "everyone's"])
+def test_a_silent_model_leaves_part_of_the_deadline_to_its_fallback(serve_both, provider, everyones):
     provider.script = lambda received: Reply(delay=60)
-    gateway = serve_both(task_budget={"deadline_ms": 4500}, outage={"breaker": {"failures": 1}})
-    assert gateway.ask().headers["x-rienda-tier"] == "2"
+    gateway = serve_both(task_budget={"deadline_ms": 4500} if everyones else {}, outage={"breaker": {"failures": 1}})
+    if not everyones:
+        gateway.post({"runs": {"r": {"ms": 4500}}}, "/v1/run", run="r")
+    assert gateway.ask(run="r").headers["x-rienda-tier"] == "2"
     provider.script = lambda received: Reply()
-    assert gateway.ask().headers["x-rienda-tier"] == "1"  # so short a silence opens no breaker
+    assert gateway.ask().headers["x-rienda-tier"] == ("2" if everyones else "1")  # one run's haste opens no breaker
 
 
 def test_the_deadline_ends_the_descent(serve_both, provider, backup):
     provider.script = backup.script = lambda received: Reply(delay=60)
-    response = serve_both(m={"timeout_ms": 50}, task_budget={"deadline_ms": 700}, outage=SORRY).ask()
+    response = serve_both(m={"timeout_ms": 50}, task_budget={"deadline_ms": 700}).ask()
     assert (response.status_code, response.headers["x-rienda-stop"]) == (402, "deadline")
+
+
+@pytest.mark.parametrize("model", ["m", "small"], ids=["after a fallback", "with none"])
+def test_silent_models_leave_part_of_the_deadline_to_the_message(serve_both, provider, backup, model):
+    provider.script = backup.script = lambda received: Reply(delay=60)
+    gateway = serve_both(m={"timeout_ms": 50}, task_budget={"deadline_ms": 5000}, outage=SORRY)
+    assert gateway.ask(model=model).headers["x-rienda-tier"] == "4"
+    assert counts(gateway) == [1]
+
+
+def test_a_deadline_that_ends_a_working_run_is_no_outage(serve, provider):
+    provider.script = in_turn(Reply(tools=[("search", {})]), Reply(delay=60))
+    gateway = serve(task_budget={"deadline_ms": 3000}, outage=SORRY)
+    assert gateway.agent().work().headers["x-rienda-stop"] == "deadline"
+    assert counts(gateway) == []
 
 
 @pytest.mark.parametrize("status", [400, 401, 404, 422])
@@ -220,8 +238,9 @@ def test_a_fallback_is_held_to_the_budget_and_a_cheaper_one_may_still_answer(ser
     }
     gateway = serve(models=models, task_budget={"max_estimated_cost": 0.5}, outage=SORRY)
     assert gateway.ask().json()["model"] == "cheap"
-    assert gateway.ask(model="m2").headers["x-rienda-stop"] == "cost"
-    assert counts(gateway) == [1]
+    assert gateway.ask(model="m2").headers["x-rienda-tier"] == "4"
+    assert gateway.ask(model="m2", response_format={"type": "json_object"}).headers["x-rienda-stop"] == "cost"
+    assert counts(gateway) == [2]
     assert "dear" not in {received.request.model for received in provider.received}
 
 

@@ -7,9 +7,15 @@ from rienda.services import Services
 from rienda.store.tickets import Tickets
 
 
-@click.group()
+class _ListsByDefault(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        named = args and (not args[0].startswith("-") or args[0] in ctx.help_option_names)
+        return super().parse_args(ctx, args if named else ["list", *args])
+
+
+@click.group(cls=_ListsByDefault)
 def tickets() -> None:
-    """List and close outage tickets."""
+    """List and close outage tickets. With no command, it lists them."""
 
 
 @tickets.command("list")

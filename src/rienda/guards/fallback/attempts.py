@@ -26,10 +26,10 @@ def is_passing(error: ProviderError) -> bool:
     return error.status >= 500 or error.status in (408, 429)
 
 
-def _shows_illness(error: ProviderError, target: Target, waited: float) -> bool:
+def _shows_illness(error: ProviderError, target: Target, waited: float, telling_s: float) -> bool:
     """One caller's rate limit or short deadline must not open the breaker for everyone."""
     if error.code == "provider_timeout":
-        return waited >= min(target.timeout_s, TELLING_SILENCE_S)
+        return waited >= min(target.timeout_s, telling_s)
     return is_passing(error) and error.status != 429
 
 
@@ -43,6 +43,8 @@ class Attempts:
     def __init__(self, services: Services) -> None:
         self._settings, self._now = services.policy.outage, services.now
         self._health: Memo[tuple[str, str], Health] = Memo(4096)
+        # A deadline in the settings is everyone's, so a model that is silent for half of it serves nobody.
+        self._telling_s = min(TELLING_SILENCE_S, (services.policy.task_budget.deadline_ms or inf) / 2000)
 
     def health(self, target: Target) -> Health:
         key = target.provider, target.name
@@ -104,7 +106,7 @@ class Attempts:
         except ProviderError as error:
             call.outlet.headers = headers  # without those of a 200 that then broke
             now = self._now()
-            if _shows_illness(error, target, now - began) and health.failed(began, now, probe):
+            if _shows_illness(error, target, now - began, self._telling_s) and health.failed(began, now, probe):
                 log.warning("%s at %s keeps failing: its breaker is open.", target.model, target.provider)
             raise
         if health.succeeded(began):

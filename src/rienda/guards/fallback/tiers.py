@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rienda.guards.fallback.rules import Match, Rules
 
 TIME_SHARE = 2 / 3  # of the time to the deadline, for a model that has another behind it
+SHARE_BEFORE_TEXT = 0.8  # and for one that has only a rule or the message, which need little time
 
 
 def _enter(call: ModelCall, tier: int) -> None:
@@ -26,6 +27,13 @@ def _enter(call: ModelCall, tier: int) -> None:
 def _leave(call: ModelCall) -> None:
     call.details.pop("tier", None)
     call.outlet.headers.pop("x-rienda-tier", None)
+
+
+def _opens_a_timed_run(call: ModelCall) -> bool:
+    """Such a call gets no closing answer at its deadline. A later one does, and may be slow only for starting late."""
+    run, ref = call.run, call.ref
+    limits = run.limits if run else (ref.limits or ref.defaults).over(ref.defaults)
+    return limits.deadline_ms is not None and not (run and run.has_called)
 
 
 class Tiers:
@@ -47,11 +55,12 @@ class Tiers:
         try:
             # What lies below tier 1 is looked up only once it is needed, so a healthy call pays nothing for it.
             began, error = self.now(), None
-            if not kept_by and not self.attempts.health(asked).is_open:
+            has_text = bool(self.message or self.rules)
+            if not (kept_by or self.attempts.health(asked).is_open or (has_text and _opens_a_timed_run(call))):
                 has_fallback = bool(self.models.fallback_names(call, asked))
                 call.time_share = TIME_SHARE if has_fallback and not continuity.is_bound(call) else 1
                 try:
-                    if has_fallback or self.message or self.rules:
+                    if has_fallback or has_text:
                         return await self.attempts.first(call, proceed, asked)
                     return await proceed(call)
                 except ProviderError as failure:
@@ -73,6 +82,7 @@ class _Descent:
         self._takes_text = not (request.needs_structure or request.audio or call.exiting)
         self._matches: Sequence[Match] | None = None
         self._failures: list[Failure] = []
+        self._unaffordable: Stopped | None = None
         self._retried = False
 
     async def go(self, error: ProviderError | None, began: float) -> Answer:
@@ -82,20 +92,30 @@ class _Descent:
         try:
             if answer := await self._ask_models(models, error, began):
                 return answer
+            tier, text = await self._text()
+            if not text and not self._unaffordable and self._failures[-1].error.code == BREAKER_OPEN:
+                # It was passed over for a rule that then found nothing, so it has no next tier after all.
+                self._failures.pop()
+                self._takes_text = False
+                if answer := await self._ask_models(models[-1:], None, self._tiers.now()):
+                    return answer
         except Stopped as stopped:
             if stopped.stop.reason in (Reason.COST, Reason.DEADLINE):  # nothing was left for the next model
                 await self._report()
             raise
-        call.request, call.target = self._request, self._asked
-        call.details.pop("in_place_of", None)
-        continuity.note_provider(call, self._kept_by)
-        tier, text = await self._text()
+        self._return_to_asked()
         await self._report(rate_limits_too=bool(text))
         if not text:
-            raise self._error(had_fallback=len(models) > 1)
+            raise self._unaffordable or self._error(had_fallback=len(models) > 1)
         _enter(call, tier)
         call.ready = continuity.own_answer(call, text)
         return await self._proceed(call)
+
+    def _return_to_asked(self) -> None:
+        call = self._call
+        call.request, call.target = self._request, self._asked
+        call.details.pop("in_place_of", None)
+        continuity.note_provider(call, self._kept_by)
 
     async def _report(self, rate_limits_too: bool = False) -> None:
         """A rate limit that the client is left to wait out is no outage."""
@@ -103,34 +123,33 @@ class _Descent:
             await self._tiers.reports.outage(self._failures)
 
     async def _ask_models(self, models: list[Target], error: ProviderError | None, began: float) -> Answer | None:
-        call, unaffordable = self._call, None
+        call = self._call
         for model in models:
             try:
                 answer = await self._ask(model, model is models[-1], error, began)
             except ProviderError as failure:
-                if model is models[0] and not is_passing(failure):  # the caller's own fault
+                if model is models[0] and not self._failures and not is_passing(failure):  # the caller's own fault
                     raise
                 self._failures.append(Failure(model, failure))
                 if call.outlet.spoken:
+                    self._unaffordable = None
                     return None
             except Stopped as stopped:
                 if stopped.stop.reason is not Reason.COST or not (error or self._failures):
                     raise
-                unaffordable = stopped  # a cheaper model may still fit
+                self._unaffordable = stopped  # a cheaper model may still fit, and text is free
                 self._failures += [Failure(model, error)] if error else []
             else:
                 if self._failures and self._tiers.attempts.health(models[0]).is_open:
                     self._tiers.reports.standing_in(models[0], model)
                 return answer
             error, began = None, self._tiers.now()
-        if unaffordable:
-            raise unaffordable
         return None
 
     async def _ask(self, model: Target, last: bool, error: ProviderError | None, began: float) -> Answer:
         """A model with no tier below it gets exactly one attempt: the client's own back-off does the rest."""
         call, proceed, attempts, stands_in = self._call, self._proceed, self._tiers.attempts, model is not self._asked
-        call.time_share = 1 if last else TIME_SHARE
+        call.time_share = await self._last_share(error) if last else TIME_SHARE
         if stands_in:
             await self._tiers.catalog.aim(call, model.model)
             call.request = fitted_to(self._request, model)
@@ -151,6 +170,10 @@ class _Descent:
             return await attempts.again(call, proceed, model, error, began)
         finally:
             self._retried |= call.attempts > made
+
+    async def _last_share(self, error: ProviderError | None) -> float:
+        suspect = error or self._failures or _opens_a_timed_run(self._call)
+        return SHARE_BEFORE_TEXT if suspect and await self._has_text() else 1
 
     async def _matching_rules(self) -> Sequence["Match"]:
         if self._matches is None:
