@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from rienda.core.errors import SetupError
@@ -50,6 +52,15 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         ("mode: [", "not valid YAML"),
         ("- a", "the file must be a mapping"),
         ("providers:\n  a: {base_url: localhost}", "line 2: `providers.a.base_url` must be a URL"),
+        ("providers:\n  a: {base_url: 'http://a:80800/v1'}", "has a host or a port that is not valid"),
+        ("providers:\n  a: {base_url: 'http://a/v1/chat/completions'}", "must end before /chat/completions"),
+        ("providers:\n  a: {base_url: 'http://a', api_key_env: sk-abc}", "the name of an environment variable"),
+        ("providers:\n  a: {base_url: 'http://a', api_key_env: $KEY}", "the name of an environment variable"),
+        ("providers:\n  a: {base_url: 'http://a', protocols: []}", "`providers.a.protocols` is empty"),
+        ("models:\n  m: {fallback: [m]}", "names the model itself"),
+        ("task_budget:\n\tmax_steps: 1", "Indent with spaces"),
+        ("outage:\n  message: Sorry: we are down", "put quotes round a value"),
+        ("mode: observe\n---\nauth: keys", "line 2: this is not valid YAML: a second `---`"),
         ("providers:\n  a: {}", "needs `base_url`"),
         ("models:\n  m: {provider: opnai}", "line 2: `models.m.provider` names no provider. Did you mean `openai`?"),
         ("models:\n  m: {price: {input: 1}}", "needs `output`"),
@@ -63,6 +74,11 @@ def test_a_fault_is_named_with_its_line(tmp_path, text, message):
         read(tmp_path, text)
     assert "rienda.yaml" in str(error.value)
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize("message", ["Back soon 🙏 잠시만요", r"\ud83d\ude4f"])
+def test_json_keeps_its_escapes(tmp_path, message):
+    assert read(tmp_path, json.dumps({"outage": {"message": message}})).outage.message == message
 
 
 def test_only_a_written_null_lifts_a_limit(tmp_path):

@@ -1,13 +1,18 @@
 """`providers` and `models`."""
 
+import re
 from typing import Literal
+from urllib.parse import urlsplit
 
 from rienda.core.money import Price, Rates
 from rienda.policy.cache import ModelCache, Route
 from rienda.policy.prompts import Shadow
-from rienda.policy.section import Dollars, Positive, Section, Url
+from rienda.policy.section import BadSetting, Dollars, Positive, Section, Url
 
 Protocol = Literal["chat", "responses", "messages", "embeddings"]
+
+_ROUTE = re.compile(r"(/chat/completions|(?<=/v1)/(responses|messages|embeddings))/?$").search
+_VARIABLE = re.compile(r"[A-Za-z_]\w*").fullmatch
 
 
 class Provider(Section, frozen=True):
@@ -15,6 +20,20 @@ class Provider(Section, frozen=True):
     api_key_env: str | None = None
     self_hosted: bool = False
     protocols: tuple[Protocol, ...] = ("chat", "responses", "messages", "embeddings")
+
+    def __post_init__(self) -> None:
+        try:
+            url = urlsplit(self.base_url)
+            _ = url.port
+        except ValueError:  # whose message may quote a password
+            raise BadSetting(("base_url",), "has a host or a port that is not valid.") from None
+        if route := _ROUTE(url.path):
+            raise BadSetting(("base_url",), f"must end before {route[0]}: Rienda adds the route by itself.")
+        if self.api_key_env and not _VARIABLE(self.api_key_env):
+            problem = "must be the name of an environment variable, such as OPENAI_API_KEY: no `$`, and not the key."
+            raise BadSetting(("api_key_env",), problem)
+        if not self.protocols:
+            raise BadSetting(("protocols",), "is empty. Name some, or leave it out for all of them.")
 
 
 BUILT_IN = {

@@ -1,6 +1,8 @@
 """Reads a YAML or JSON file into typed sections, and says on which line a fault is."""
 
+import json
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -23,6 +25,7 @@ _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 _MAPPINGS, _LISTS = (inspect.StructType, inspect.DictType), (inspect.ListType, inspect.VarTupleType)
 # Anything else stays text, where YAML 1.1 would read `no` as false, `0123` as 83 and `12:30` as 750.
 _AS_IN_JSON = re.compile(r"(?i)true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?").fullmatch
+_ESCAPES = re.compile(rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})").sub
 _WANTED = {
     inspect.StructType: "a mapping of settings",
     inspect.DictType: "a mapping",
@@ -33,6 +36,24 @@ _WANTED = {
     inspect.BoolType: "true or false",
     inspect.StrType: "text",
 }
+
+
+def _joined_escapes(source: bytes) -> bytes:
+    """JSON writes an emoji as two escapes, which YAML refuses."""
+    if not source.removeprefix(BOM_UTF8).lstrip().startswith((b"{", b"[")):
+        return source
+    return _ESCAPES(lambda found: b"\\U%08x" % ord(json.loads(b'"%s"' % found[0])) if found[1] else found[0], source)
+
+
+def _explain(error: yaml.MarkedYAMLError) -> str:
+    problem = str(error.problem)
+    if "cannot start any token" in problem or "tab character" in problem:
+        return f"{problem}. Indent with spaces, not tabs, and put quotes round a value that begins with @, ` or %"
+    if "another document" in problem:
+        return "a second `---` starts another document, and only one is read"
+    if "mapping values are not allowed" in problem:
+        return f"{problem}. Check the indentation, and put quotes round a value that holds `: `"
+    return problem
 
 
 def _bare(kind: inspect.Type) -> inspect.Type:
@@ -64,13 +85,15 @@ class Reader(Generic[T]):
                     source = file.read(MAX_FILE_BYTES + 1)
             if len(source) > MAX_FILE_BYTES:
                 raise SetupError(f"{path} is over {MAX_FILE_BYTES // 2**20} MB.")
-            root = yaml.compose(source, yaml.CSafeLoader) or yaml.ScalarNode("tag:yaml.org,2002:null", "")
+            root = yaml.compose(_joined_escapes(source), yaml.CSafeLoader) or yaml.ScalarNode(
+                "tag:yaml.org,2002:null", ""
+            )
             self.value: T = self._read(root, _type_info(kind), ())
         except OSError as error:
             raise SetupError(f"Can't read {path}: {error.strerror}.") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise SetupError(f"{path}, line {line}: this is not valid YAML: {error.problem}.") from None
+            raise SetupError(f"{path}, line {line}: this is not valid YAML: {_explain(error)}.") from None
         except yaml.YAMLError:
             raise SetupError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
 

@@ -1,5 +1,6 @@
 """The top level of rienda.yaml, and the rules that span its sections."""
 
+import os
 from pathlib import Path
 from typing import Literal, NoReturn
 
@@ -67,6 +68,8 @@ class Settings(Section, frozen=True, kw_only=True):
         place = ("models", name, setting)
         if other not in self.models:
             raise BadSetting(place, f"names `{other}`, which is not under `models`. {nearest(other, self.models)}")
+        if other == name and setting == "fallback":
+            raise BadSetting(place, "names the model itself. `outage.max_attempts` sets its retries.")
         if self.models[other].route:
             raise BadSetting(place, f"names `{other}`, which is a route. Name a model that a provider serves.")
         if not self.protocols_of(name) & self.protocols_of(other):
@@ -105,7 +108,7 @@ class Policy(Settings, frozen=True, kw_only=True):
 
     def path(self, name: str) -> Path:
         """A path in the settings is relative to their file."""
-        return (self.file.parent if self.file else Path.cwd()) / Path(name).expanduser()
+        return (self.file.parent if self.file else Path.cwd()) / os.path.expanduser(name)
 
     def fail(self, place: Place, problem: str) -> NoReturn:
         """Refuse a setting, at its line. `problem` continues a sentence that begins with the setting's name."""
