@@ -74,3 +74,8 @@ def test_the_demo_shows_the_warning_the_stop_the_closing_answer_and_the_receipts
     for shown in ("Rienda warns the model", "[Stopped by Rienda: loop.", "402", "closing answer: loop"):
         assert shown in done.stdout
     assert not list(tmp_path.iterdir())
+
+
+def test_limits_that_are_only_observed_are_not_passed_off_as_a_cap(tmp_path):
+    write_policy(tmp_path, mode="observe")
+    assert "not applied" in rienda("run", "--max-cost", "1", "true", cwd=tmp_path).stderr

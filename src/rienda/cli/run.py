@@ -68,6 +68,8 @@ def run(
         ref.limits = None if limits == Limits() else limits
         opened = gateway.wait_for(services.ledger.open(ref))
         began = services.now()
+        if ref.observe:
+            click.echo("Rienda: `mode` is `observe`, so this run's limits are recorded and not applied.", err=True)
         code = child.supervise(command, child.environment(policy, gateway.url, ref.id))
         gateway.wait_for(services.watch.quiet())
         tree = gateway.wait_for(services.runs.tree(opened))

@@ -34,6 +34,14 @@ def max_output(model: str) -> int | None:
     return next((limit for pattern, limit in _MAX_OUTPUTS if re.match(pattern, model)), None)
 
 
+def _recall(kept: Path) -> Price | None:
+    with suppress(OSError, msgspec.DecodeError):
+        if time.time() - kept.stat().st_mtime < KEPT_FOR_S:
+            price: Price | None = _decode(kept.read_bytes())
+            return price
+    return None
+
+
 class Prices:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -42,10 +50,11 @@ class Prices:
     async def of(self, model: str, base_url: str) -> Price | None:
         question = msgspec.json.encode([model, base_url])
         kept = self._folder / f"{xxh3_64_hexdigest(question)}.json"
+        if price := _recall(kept):  # without waiting behind the look-ups of other names
+            return price
         async with self._one_at_a_time:
-            with suppress(OSError, msgspec.DecodeError):
-                if time.time() - kept.stat().st_mtime < KEPT_FOR_S:
-                    return _decode(kept.read_bytes())
+            if price := _recall(kept):
+                return price
             command = [sys.executable, "-P", "-m", "rienda.providers.price_list"]
             done = await asyncio.to_thread(subprocess.run, command, input=question, capture_output=True, check=False)
             if done.returncode:
