@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterable, Iterator
 from hashlib import blake2s
+from typing import TYPE_CHECKING
 
 from rienda.core.errors import Refusal
 from rienda.core.placeholder import HASH_CHARS, PLACEHOLDER
 from rienda.policy.pii import Entity
-from rienda.privacy.detector import Detector
 from rienda.privacy.recall import Recall, fold
 from rienda.privacy.values import JSON_STRING, Quoting, Value, Values, escaped, is_json, unescaped
 from rienda.privacy.view import Span, View, is_within
+
+if TYPE_CHECKING:
+    from rienda.privacy.detector import Detector
 
 DEFAULT_KEPT = 4
 
@@ -20,7 +23,7 @@ _escapes = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.").finditer
 
 
 class Masker:
-    def __init__(self, detector: Detector, key: bytes, values: Values, blocking: bool = True) -> None:
+    def __init__(self, detector: "Detector", key: bytes, values: Values, blocking: bool = True) -> None:
         self._detector, self._key, self._blocking = detector, key, blocking
         self.values = values
         self.new: Values = {}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
 from hashlib import blake2s
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import structs
 
@@ -17,7 +17,6 @@ from rienda.core.errors import Refusal, bad_request
 from rienda.core.memo import Memo
 from rienda.core.request import Request
 from rienda.privacy import chains, engines
-from rienda.privacy.detector import Detector
 from rienda.privacy.masker import Masker
 from rienda.privacy.memory import REMEMBERED_BYTES, Outcome, Pass
 from rienda.privacy.restorer import Restorer, Shapes, strays_in
@@ -27,9 +26,13 @@ from rienda.wire.rewriting import TextRewriter
 from rienda.wire.splice import spliced, unstreamed
 from rienda.wire.texts import Parts
 
+if TYPE_CHECKING:
+    from rienda.privacy.detector import Detector
+
 T = TypeVar("T")
 
 THREADS = 4
+WARM_UP_AFTER_S = 0.2  # by when the gateway is listening
 SECOND_CHANCE = (
     "Your last answer was discarded, because a tool call in it had {strays}, which stands for nothing in this "
     "conversation. Answer again. Copy placeholders exactly as they appear above, and never make one up."
@@ -55,10 +58,14 @@ class Masking:
         load = engines.prepare(services.policy)
         self._loading = cache(lambda: self._threads.submit(load))
         if services.warm_up:
-            self._loading()
+            services.spawn(self._warm_up())
         self._loaded: Detector | None = None
 
-    async def detector(self) -> Detector:
+    async def _warm_up(self) -> None:
+        await asyncio.sleep(WARM_UP_AFTER_S)
+        self._loading()
+
+    async def detector(self) -> "Detector":
         """It is loaded in the background, so that the gateway starts at once."""
         if self._loaded is None:
             self._loaded = await asyncio.shield(asyncio.wrap_future(self._loading()))
@@ -77,7 +84,7 @@ class Masking:
         masker = self.masker(detector)
         return masker.json(text) if len(text) <= detector.quick_bytes else await self._apart(lambda: masker.json(text))
 
-    def masker(self, detector: Detector) -> Masker:
+    def masker(self, detector: "Detector") -> Masker:
         """With the placeholders of a caller who has no key."""
         return Masker(detector, self._key(Caller()), {}, blocking=False)
 
@@ -111,7 +118,7 @@ class Masking:
         answer = await proceed(call)
         return await self._restore_calls(call, proceed, masked, answer, values) if answer.calls else answer
 
-    async def _mask_request(self, call: ModelCall) -> tuple[Detector, Pass]:
+    async def _mask_request(self, call: ModelCall) -> tuple["Detector", Pass]:
         try:
             detector, parts = self._loaded or await self.detector(), Parts(call.request)
             work = Pass(detector, self._memo, self._key(call.caller), parts.all)

@@ -1,15 +1,18 @@
 """Masks a request part by part. An agent resends its history, so what became of each part is remembered."""
 
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest as xxh3
 
 from rienda.core.memo import Memo
-from rienda.privacy.detector import Detector
 from rienda.privacy.masker import Masker
 from rienda.privacy.values import Values
 from rienda.wire import texts
+
+if TYPE_CHECKING:
+    from rienda.privacy.detector import Detector
 
 REMEMBERED_BYTES = 24 * 2**20
 BLOCK = 12  # so many parts are also remembered together, which makes a long history's look-ups few
@@ -47,7 +50,7 @@ class Pass:
 
     __slots__ = ("_allowance", "_detector", "_masker", "_memo", "_next", "_parts", "edited", "key", "known", "values")
 
-    def __init__(self, detector: Detector, memo: Memo[int, Outcome], key: bytes, parts: list[Raw]) -> None:
+    def __init__(self, detector: "Detector", memo: Memo[int, Outcome], key: bytes, parts: list[Raw]) -> None:
         self._detector, self._memo, self.key, self._parts = detector, memo, key, parts
         self.known = Known(xxh3(key))
         self.values: Values = {}
