@@ -3,6 +3,7 @@
 import asyncio
 import shutil
 import signal
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -16,7 +17,7 @@ from rienda.store.keys import Key
 from rienda.testing import Reply
 from tests.scale.redis_server import DURABLE, RedisServer, free_port
 from tests.scale.relay import Relay
-from tests.support import Gateway, eventually, http, rienda, write_policy
+from tests.support import Gateway, eventually, http, missing, rienda, write_policy
 
 HOLD, SETTLEMENT = b"hold:rcpt", b"HDEL"  # what only such a commit has, of the two that a call makes, in order
 
@@ -77,6 +78,21 @@ def test_the_address_password_and_database(tmp_path, monkeypatch):
         assert list(server.client.info("keyspace")) == ["db3"]
     with pytest.raises(SetupError, match=f"{host}.*can't be used"):
         start(write_policy(tmp_path, stores={"state": server.url}))
+
+
+def test_tls_checks_the_certificate(tmp_path, monkeypatch):
+    if not shutil.which("openssl"):
+        missing("openssl is not on PATH")
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    making = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = "--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"
+    with RedisServer(tmp_path / "redis", *DURABLE, *tls):
+        config = write_policy(tmp_path, stores={"state": f"rediss://127.0.0.1:{port}"})
+        with pytest.raises(SetupError, match="certificate verify failed"):
+            start(config)
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        start(config)
 
 
 def test_replicas_have_one_secret(configure, redis, monkeypatch):
@@ -163,7 +179,7 @@ def test_an_agents_turn_takes_two_round_trips(replica, relay, provider):
     relay.requests.clear()
     agent.work(limit=10)
     assert len([request for request in relay.requests if b":run:" in request]) == 20
-    assert not any(b"ZRANGE" in request for request in relay.requests)
+    assert not any(b"LRANGE" in request for request in relay.requests)
 
 
 def test_settlements_that_redis_has_lost_are_booked_again(replica, redis, provider, tmp_path, monkeypatch):
@@ -246,3 +262,16 @@ def test_on_a_cluster(tmp_path, provider):
             assert agent.work().headers["x-rienda-stop"] == "steps"
         assert sum(run["cost"] for run in gateways[1].cli("runs")) == pytest.approx(provider.bill)
         assert all(node.client.keys("rienda:{@*:run:*") for node in nodes)
+
+        # The shard of callers without a key moves to another node, and the run's count with it.
+        assert [gateways[0].ask(run="r").status_code for _ in range(2)] == [200, 200]
+        slot = nodes[0].client.execute_command("CLUSTER", "KEYSLOT", "{@}")
+        source, target = sorted(nodes, key=lambda node: not node.client.keys("rienda:{@}:*"))[:2]
+        ids = {node: node.client.execute_command("CLUSTER", "MYID") for node in nodes}
+        target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", ids[source])
+        source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", ids[target])
+        source.client.migrate("127.0.0.1", target.port, source.client.keys("rienda:{@}:*"), 0, 10_000)
+        assert gateways[1].run("r")["model_calls"] == 2
+        for node in (target, *nodes):
+            node.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", ids[target])
+        assert [gateway.ask(run="r").status_code for gateway in gateways * 2] == [200, 200, 402, 402]

@@ -38,7 +38,7 @@ class AnswerCache:
     def __init__(self, services: Services) -> None:
         policy = services.policy
         self._services, self._settings, self._now = services, policy.cache, services.now
-        self._store = CacheStore(services.database)
+        self._store = services.store(CacheStore)
         self._flights = Flights(services, self._store)
         self._modes = {name: model.cache for name, model in policy.models.items() if model.cache != "off"}
         self._secrets = {name: services.secret.derive(f"cache {self._served_by(name)}") for name in self._modes}

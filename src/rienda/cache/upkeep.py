@@ -34,7 +34,7 @@ def _wilson_bound(share: float, count: int) -> float:
 
 
 async def figures(services: Services) -> list[Figures]:
-    counted = await CacheStore(services.database).figures(services.now() - services.policy.cache.ttl_seconds)
+    counted = await services.store(CacheStore).figures(services.now() - services.policy.cache.ttl_seconds)
     found = []
     for model, counts in sorted(counted.items()):
         found.append(each := Figures(model, **counts))
@@ -47,7 +47,7 @@ async def figures(services: Services) -> list[Figures]:
 
 
 async def purge(services: Services, wanted: dict[str, str], forget: bool) -> int:
-    store, purged = CacheStore(services.database), list[int]()
+    store, purged = services.store(CacheStore), list[int]()
     while batch := await store.purge(**wanted):
         purged += batch
     if forget:

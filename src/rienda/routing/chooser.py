@@ -26,7 +26,7 @@ class Chooser:
         policy = services.policy
         embedding.prepare(policy)
         self._catalog, self._now = services.catalog, services.now
-        self._embedder, self._runs = services.shared(embedding.embedder), RoutedRuns(services.database)
+        self._embedder, self._runs = services.shared(embedding.embedder), services.store(RoutedRuns)
         self._routes = {name: model.route for name, model in policy.models.items() if model.route}
         self._routers = {name: router_for(policy, name, route) for name, route in self._routes.items()}
         self._shares = {
