@@ -289,6 +289,22 @@ def test_a_chain_of_responses_survives_the_outage_message(serve, provider):
     assert [each.body.get("previous_response_id") for each in provider.received] == [None, None, *[ids[1]] * 3]
 
 
+@pytest.mark.parametrize("cause", ["outage", "stop"])
+def test_a_chain_of_tool_calls_survives_an_answer_of_our_own(serve, provider, cause):
+    budget = {"max_estimated_cost": 0.1, "max_steps": 1 if cause == "stop" else None}
+    gateway = serve(outage=SORRY | {"max_attempts": 1}, task_budget=budget)
+    provider.script = in_turn(Reply(tools=[("search", {})]), Reply(status=500), Reply("Where were we?"))
+    tools = [{"type": "function", "name": "search"}]
+    first = respond(gateway, tools=tools).json()
+    result = {"type": "function_call_output", "call_id": first["output"][-1]["call_id"], "output": "a-secret-row"}
+    ours = respond(gateway, tools=tools, previous_response_id=first["id"], input=[result]).json()
+    assert "Where were we?" in respond(gateway, tools=tools, previous_response_id=ours["id"], input="Go on.").text
+    sent = provider.received[-1].body
+    assert (sent["previous_response_id"], sent["input"][0]["call_id"]) == (first["id"], result["call_id"])
+    assert "Go on." in str(sent["input"][1])
+    assert b"a-secret-row" not in gateway.stored_bytes()
+
+
 def test_a_closing_answer_may_come_from_a_fallback_but_is_never_the_outage_message(serve_both, provider, backup):
     gateway = serve_both(task_budget={"max_steps": 1}, outage=SORRY)
     for backup_status, account in [(200, "I searched."), (500, "")]:

@@ -49,6 +49,8 @@ class Tiers:
                 await self.catalog.aim(call, model)
         kept_by = continuity.resume(call)
         if call.ready:
+            if call.exiting:
+                call.ready = continuity.own_answer(call, call.ready.text)
             return await proceed(call)
         request, asked = call.request, call.target or await self.catalog.aim(call)
         _enter(call, 1)
