@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack
+from pkgutil import resolve_name
 
 import httpx2
 import openai
@@ -24,6 +25,7 @@ from rienda.store.approvals import Approval, Approvals
 from rienda.store.cache import CacheStore, Entry
 from rienda.store.keys import Key
 from rienda.store.routes import RoutedRuns
+from rienda.store.state import REDIS_TWINS
 from rienda.store.unknowns import StillRunning, Unknown, Unknowns
 from rienda.testing import Reply
 from tests.support import eventually
@@ -251,7 +253,7 @@ def test_a_side_effect_whose_process_has_gone_is_unknown(configure):
 
 def test_the_caches_store(on_two):
     def entry(number, user="ana"):
-        return Entry(number, b"k", "m:1", "app", user, abs(number), abs(number), 10, number, "¿q?", b"\0\1", 5, "", "a")
+        return Entry(number, b"k", "m:1", "app", user, number, number, 10, number, "¿q?", -8, b"\0\1", 5, "", "a")
 
     async def story(one, other):
         mine, theirs, large = one.store(CacheStore), other.store(CacheStore), -(2**62) - 1
@@ -260,6 +262,7 @@ def test_the_caches_store(on_two):
         assert await theirs.put(entry(4, "bo"), 3, 1000) == [2]
         assert (await theirs.get(1, 0)).answer == "a"
         assert await theirs.get(1, 1) is await theirs.get(2, 0) is None
+        assert [(await mine.worded(-8, 0)).id, await mine.worded(-8, 4), await mine.worded(8, 0)] == [4, None, None]
         await mine.unite([large, 3, 4])
         await mine.unite([1, large])
         assert {each.id: each.family for each in (await theirs.asked([1, 2, 3, 4], 1)).values()} == {3: 1, 4: 1}
@@ -285,6 +288,12 @@ def test_the_caches_store(on_two):
         assert (await mine.last_lesson("a"), await mine.figures()) == (0, {})
 
     on_two(story)
+
+
+@pytest.mark.parametrize("names", REDIS_TWINS.items(), ids=REDIS_TWINS)
+def test_a_twin_has_every_method_of_its_store(names):
+    store, twin = map(resolve_name, names)
+    assert {name for name in dir(store) if not name.startswith("_")} <= set(dir(twin))
 
 
 def test_a_routed_run_stays_on_its_model_until_it_is_escalated(on_two):

@@ -13,10 +13,22 @@ from rienda.store.redis.state import state_of
 if TYPE_CHECKING:
     from rienda.services import Services
 
-# Hashes and sorted sets by entry id, but for `kin`, which has "family:id" in order, and `bytes`, which is the total.
-_NAMES = ("entries", "labels", "questions", "sizes", "families", "used", "created", "kin", "bytes")
+# Hashes and sorted sets by entry id; then two indexes, of "family:id" and "wording:created:id"; then the total size.
+_NAMES = (
+    "entries",
+    "labels",
+    "questions",
+    "sizes",
+    "wordings",
+    "families",
+    "used",
+    "created",
+    "kin",
+    "worded",
+    "bytes",
+)
 _KEYS = [f"rienda:{{cache}}:{name}" for name in _NAMES]
-_ENTRIES, _LABELS, _QUESTIONS, _SIZES, _FAMILIES, _USED, _CREATED = _KEYS[:7]
+_ENTRIES, _LABELS, _QUESTIONS, _SIZES, _WORDINGS, _FAMILIES, _USED, _CREATED, _KIN, _WORDED, _BYTES = _KEYS
 _COUNTS = "rienda:{cache}:counts"
 _LESSON_KEYS = ("rienda:{lessons}:by_audience", "rienda:{lessons}:in_order", "rienda:{lessons}:count")
 
@@ -28,7 +40,8 @@ local function drop(id)
     if not size then return end
     redis.call('DECRBY', bytes, size)
     redis.call('ZREM', kin, redis.call('HGET', families, id) .. ':' .. id)
-    for _, hash in ipairs({{entries, labels, questions, sizes, families}}) do redis.call('HDEL', hash, id) end
+    redis.call('ZREM', worded, redis.call('HGET', wordings, id))
+    for _, hash in ipairs({{entries, labels, questions, sizes, wordings, families}}) do redis.call('HDEL', hash, id) end
     redis.call('ZREM', used, id)
     redis.call('ZREM', created, id)
     dropped[#dropped + 1] = id
@@ -39,14 +52,15 @@ local function join(family, id)
 end
 """
 _PUT = Script(f"""{_PRELUDE}
-local id, max_entries, max_bytes = ARGV[1], ARGV[9] + 0, ARGV[10] + 0
+local id, max_entries, max_bytes = ARGV[1], ARGV[10] + 0, ARGV[11] + 0
 drop(id)
 dropped = {{}}
-for at, hash in ipairs({{entries, labels, questions, sizes}}) do redis.call('HSET', hash, id, ARGV[at + 1]) end
+for at, hash in ipairs({{entries, labels, questions, sizes, wordings}}) do redis.call('HSET', hash, id, ARGV[at + 1]) end
 redis.call('INCRBY', bytes, ARGV[5])
-join(ARGV[6], id)
-redis.call('ZADD', used, ARGV[7], id)
-redis.call('ZADD', created, ARGV[8], id)
+redis.call('ZADD', worded, 0, ARGV[6])
+join(ARGV[7], id)
+redis.call('ZADD', used, ARGV[8], id)
+redis.call('ZADD', created, ARGV[9], id)
 while #dropped < {BATCH} and (redis.call('HLEN', sizes) > max_entries or redis.call('GET', bytes) + 0 > max_bytes) do
     drop(redis.call('ZRANGE', used, 0, 0)[1])
 end
@@ -100,6 +114,10 @@ class RedisCacheStore:
         entry.family = int(family)
         return entry
 
+    async def worded(self, wording: int, since: float) -> Entry | None:
+        newest = await self._link.ask("ZRANGE", _WORDED, f"({wording};", f"[{wording}:", "BYLEX", "REV", "LIMIT", 0, 1)
+        return await self.get(int(newest[0].rpartition(b":")[2]), since) if newest else None
+
     async def asked(self, ids: Sequence[int], since: float) -> dict[int, Asked]:
         if not ids:
             return {}
@@ -113,7 +131,8 @@ class RedisCacheStore:
     async def put(self, entry: Entry, max_entries: int, max_bytes: int) -> list[int]:
         label = Label(entry.model, entry.owner, entry.user, entry.created, entry.size)
         bodies = _pack(entry), _pack(label), _pack((entry.created, entry.question, entry.vector))
-        figures = entry.size, entry.family, entry.used, entry.created, max_entries, max_bytes
+        wording = f"{entry.wording}:{entry.created:017.6f}:{entry.id}"
+        figures = entry.size, wording, entry.family, entry.used, entry.created, max_entries, max_bytes
         return list(map(int, await self._link.ask(*_PUT(_KEYS, (entry.id, *bodies, *figures)))))
 
     async def _drop(self, ids: Sequence[bytes]) -> list[int]:
