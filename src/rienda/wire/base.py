@@ -25,7 +25,6 @@ encode, decode = msgspec.json.encode, msgspec.json.decode
 _decode_body = msgspec.json.Decoder(dict[str, list[Raw] | dict[str, Raw] | str | int | float | bool | None]).decode
 _ERROR_TYPES = {402: "insufficient_quota", 429: "rate_limit_error"}
 _TOO_DEEP = "The request's JSON is nested too deep."
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, AttributeError, KeyError, TypeError)
 
 
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
@@ -56,10 +55,10 @@ def field(fields: Json, name: str, kind: type[T]) -> T | None:
     raise bad_request(f"`{name}` must be {expected}.")
 
 
-def count(fields: Json, name: str) -> int | None:
+def count(fields: Json, name: str, most: int = 2**31 - 1) -> int | None:
     value = field(fields, name, int)
-    if value is not None and not 0 < value < 2**31:
-        raise bad_request(f"`{name}` must be between 1 and {2**31 - 1}.")
+    if value is not None and not 0 < value <= most:
+        raise bad_request(f"`{name}` must be between 1 and {most}.")
     return value
 
 
@@ -146,7 +145,7 @@ class BaseWire(ABC):
             return self._message(value)
         except RecursionError:
             raise bad_request(_TOO_DEEP) from None
-        except _UNREADABLE as error:
+        except stream.UNREADABLE as error:
             cause = f"{error} is missing" if isinstance(error, KeyError) else error
             raise bad_request(f"An entry of `{self.items_field}` has the wrong shape: {cause}.") from None
 
@@ -178,7 +177,7 @@ class BaseWire(ABC):
     def read(self, body: bytes) -> Answer:
         try:
             answer = self._answer(body)
-        except (*_UNREADABLE, RecursionError) as error:
+        except stream.UNREADABLE as error:
             raise stream.malformed(error) from None
         answer.body = body
         return answer
@@ -189,11 +188,14 @@ class BaseWire(ABC):
             return self.frames(self._events(request, document), last=True) if request.stream else encode(document)
         if not answer.edited:
             return answer.body
-        if request.stream:
-            return self.frames(self._edit_events(list(sse.events_of(answer.body)), answer), last=True)
-        document = decode(answer.body)
-        self._edit_document(document, answer)
-        return encode(document)
+        try:
+            if request.stream:
+                return self.frames(self._edit_events(list(sse.events_of(answer.body)), answer), last=True)
+            document = decode(answer.body)
+            self._edit_document(document, answer)
+            return encode(document)
+        except stream.UNREADABLE as error:
+            raise stream.malformed(error) from None
 
     def frames(self, events: list[Json], last: bool = False) -> bytes:
         return sse.named_frames(events)

@@ -21,6 +21,7 @@ ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+MAX_CHOICES = 1024
 LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 _FINISHES: dict[str | None, Finish] = {
     "stop": "stop",
@@ -101,7 +102,7 @@ class Chat(BaseWire):
     def _describe(self, request: Request) -> None:
         fields = request.fields
         request.max_output = max([count(fields, name) or 0 for name in LIMIT_FIELDS]) or None
-        request.choices = count(fields, "n") or 1
+        request.choices = count(fields, "n", MAX_CHOICES) or 1
         request.offers_tools = bool(field(fields, "tools", list) or fields.get("functions"))
         choice = fields.get("tool_choice") or fields.get("function_call")
         forced = choice not in (None, "auto", "none") and nested(fields, "tool_choice", "type") != "allowed_tools"

@@ -110,7 +110,7 @@ class Messages(BaseWire):
             [_call(block) for block in blocks if block["type"] == "tool_use"],
             _FINISHES.get(document.get("stop_reason"), "other"),
             anthropic_usage(document.get("usage")),
-            document.get("id") or "",
+            str(document.get("id") or ""),
             "".join([block.get("thinking") or "" for block in blocks]),
         )
 
@@ -249,7 +249,7 @@ class MessagesReader(BaseReader):
             self._uses[event.index] = event.content_block, []
             return HOLD
         if event.message:
-            self._id, self._counts = event.message.get("id") or "", event.message.get("usage") or {}
+            self._id, self._counts = str(event.message.get("id") or ""), event.message.get("usage") or {}
         elif kind == "message_delta":
             self._stop_reason = delta.stop_reason if delta else None
             self._counts |= {name: value for name, value in (event.usage or {}).items() if value is not None}

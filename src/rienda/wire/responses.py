@@ -38,7 +38,7 @@ def _call(item: Json) -> ToolCall:
 
 def _set_arguments(item: Json, call: ToolCall) -> None:
     key = _arguments_key(item)
-    item[key] = call.arguments if isinstance(item.get(key, ""), str) else decode(call.arguments)
+    item[key] = call.arguments if isinstance(item.get(key) or "", str) else decode(call.arguments)
 
 
 def _read_response(response: Json) -> Answer:
@@ -64,7 +64,7 @@ def _read_response(response: Json) -> Answer:
         calls,
         finish,
         usage,
-        response.get("id") or "",
+        str(response.get("id") or ""),
         text_of("reasoning", "summary", "content"),
     )
 
@@ -102,7 +102,8 @@ class Responses(BaseWire):
     def _message(self, item: Json) -> Message:
         kind = item.get("type") or ("message" if "role" in item or "id" not in item else "item_reference")
         if kind == "message":
-            message = Message(ROLES.get(item["role"], "user"))
+            role = ROLES.get(item["role"], "user")
+            message = Message("user" if role == "tool" else role)  # here a result is an item of its own
             message.text = read_content(message, item.get("content"))
         elif _is_call(item):
             message = Message("assistant", calls=[_call(item)])

@@ -1,5 +1,6 @@
 """Server-sent events. A frame is one event's lines, without the blank line that ends it."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,11 +15,11 @@ DONE = b"[DONE]"
 class Splitter:
     """Cuts a byte stream into frames, wherever the network cut it."""
 
-    __slots__ = ("_after_cr", "_rest")
+    __slots__ = ("_after_cr", "_begun", "_rest")
 
     def __init__(self) -> None:
         self._rest = bytearray()
-        self._after_cr = False
+        self._after_cr = self._begun = False
 
     def feed(self, data: bytes) -> list[bytes]:
         if self._after_cr or b"\r" in data:
@@ -39,13 +40,15 @@ class Splitter:
             rest.clear()
         frames = data.split(b"\n\n")
         rest += frames.pop()
+        if not self._begun and frames:
+            self._begun, frames[0] = True, frames[0].removeprefix(BOM_UTF8)
         return frames
 
 
 def data_of(frame: bytes) -> bytes:
     if frame[:6] == b"data: " and 10 not in frame:
         return frame[6:]
-    return b"\n".join([line[5:].removeprefix(b" ") for line in frame.split(b"\n") if line[:5] == b"data:"])
+    return b"\n".join([line[5:].removeprefix(b" ") for line in frame.split(b"\n") if line[:5] in (b"data:", b"data")])
 
 
 def join(frames: list[bytes]) -> bytes:

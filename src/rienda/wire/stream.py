@@ -2,8 +2,6 @@
 
 from abc import ABC, abstractmethod
 
-import msgspec
-
 from rienda.core.errors import ProviderError
 from rienda.core.request import Answer
 from rienda.wire import sse
@@ -13,6 +11,9 @@ QUIET = 0  # says nothing yet, so it goes with the next frame that does
 SHOW = 1  # text or reasoning
 HOLD = 2  # a tool call or the ending: it and all after it wait for the guards
 DROP = 3  # only Rienda asked for it
+
+# What comes of reading JSON that isn't JSON, or hasn't the shape that its protocol promises.
+UNREADABLE = (ValueError, AttributeError, KeyError, TypeError, RecursionError)
 
 
 class BaseReader(ABC):
@@ -44,7 +45,7 @@ class BaseReader(ABC):
                     self._holding = True
                 elif not self._holding and (verdict == SHOW or self._spoken):
                     released, self._spoken = len(kept), True
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except UNREADABLE as error:
             raise malformed(error) from None
         if not released or self.done:  # a stream that arrived whole leaves in one write
             return b""
@@ -55,7 +56,10 @@ class BaseReader(ABC):
         if not self.done:
             self._holding = True
             self.feed(b"\n\n")  # some servers leave out the last blank line
-        answer = self._answer()
+        try:
+            answer = self._answer()
+        except UNREADABLE as error:
+            raise malformed(error) from None
         if answer is None:
             raise ProviderError(
                 502, "provider_cut_off", "The provider's stream ended before the answer did.", accepted=True

@@ -4,10 +4,16 @@ from typing import Any
 
 from rienda.core.money import Usage
 
+MAX_COUNT = 10**9
+
 
 def _number(counts: Any, name: str) -> int:
     value = counts.get(name) if isinstance(counts, dict) else None
-    return max(int(value), 0) if isinstance(value, int | float) else 0
+    if not isinstance(value, int | float):
+        return 0
+    if value > MAX_COUNT:  # no model's count, and too much for the ledger to add up
+        raise ValueError(f"`{name}` is over {MAX_COUNT:,}")
+    return max(int(value), 0)
 
 
 def openai_usage(counts: Any, tier: str | None, read: str, written: str) -> Usage | None:
@@ -16,7 +22,7 @@ def openai_usage(counts: Any, tier: str | None, read: str, written: str) -> Usag
         return None
     inputs, outputs = counts.get(f"{read}_details"), counts.get(f"{written}_details")
     # Some servers leave reasoning out of the output count, but not out of the total.
-    usage = Usage(total, max(_number(counts, written), _number(counts, "total_tokens") - total), tier=tier or "")
+    usage = Usage(total, max(_number(counts, written), _number(counts, "total_tokens") - total), tier=str(tier or ""))
     if inputs:
         usage.cache_read, usage.cache_write = _number(inputs, "cached_tokens"), _number(inputs, "cache_write_tokens")
         usage.audio_input = _number(inputs, "audio_tokens")
