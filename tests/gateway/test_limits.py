@@ -10,7 +10,8 @@ import openai
 import pytest
 
 from rienda.testing import Reply
-from tests.support import GatewayProcess, eventually, http, write_policy
+from tests.scale.redis_server import DURABLE, RedisServer
+from tests.support import Gateway, GatewayProcess, eventually, http, write_policy
 
 
 def key_of(gateway, name, *options):
@@ -105,3 +106,18 @@ def test_a_full_gateway_sheds_at_once_and_recovers(provider, tmp_path, held, opt
         held.set()
         assert [each.result().status_code for each in waiting] == [200, 200]
         assert [gateway.post(body).status_code for _ in range(3)] == [200] * 3
+
+
+@pytest.mark.parametrize("limit", [{"requests_per_minute": 2}, {"tokens_per_minute": 1000}], ids=["requests", "tokens"])
+def test_a_limit_holds_across_replicas(provider, tmp_path, limit):
+    provider.script = lambda received: Reply(output_tokens=950)
+    with RedisServer(tmp_path / "redis", *DURABLE) as redis:
+        settings = {"stores": {"state": redis.url}, "key_budget": limit}
+        with (
+            Gateway(write_policy(tmp_path / "one", provider, **settings)) as one,
+            Gateway(write_policy(tmp_path / "two", provider, **settings)) as two,
+        ):
+            answers = [replica.ask() for replica in (one, two, one, two)]
+            assert [answer.status_code for answer in answers] == [200, 200, 429, 429]
+            assert 1 <= int(answers[-1].headers["retry-after"]) <= 60
+            assert all(0 < redis.client.ttl(key) <= 120 for key in redis.client.keys("*:rates"))

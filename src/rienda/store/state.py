@@ -22,6 +22,7 @@ REDIS_TWINS = {
     "rienda.store.approvals:Approvals": "rienda.store.redis.approvals:RedisApprovals",
     "rienda.store.cache:CacheStore": "rienda.store.redis.cache:RedisCacheStore",
     "rienda.store.passes:Passes": "rienda.store.redis.passes:RedisPasses",
+    "rienda.store.rates:Rates": "rienda.store.redis.rates:RedisRates",
     "rienda.store.routes:RoutedRuns": "rienda.store.redis.routes:RedisRoutedRuns",
     "rienda.store.unknowns:Unknowns": "rienda.store.redis.unknowns:RedisUnknowns",
 }
