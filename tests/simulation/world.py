@@ -77,12 +77,14 @@ class Gateway:
         def done(task):
             if self._waiting.pop(task, None):
                 failure = not task.cancelled() and task.exception()
-                answered.set_exception(failure) if failure else answered.set_result(task.cancelled() or task.result())
+                if failure and not (task.cancelling() and isinstance(failure, Refusal)):  # nobody is there to hear it
+                    self.world.errors.append(repr(failure))
+                answered.set_result(None if failure or task.cancelled() else task.result())
 
         task.add_done_callback(done)
         if hang_up_after:
             self.world.machine.after_turns(hang_up_after, lambda: self._hang_up(task))
-        return _unless_interrupted(answered)
+        return answered
 
     def _hang_up(self, task):
         if task in self._waiting and task.cancel():
@@ -94,16 +96,12 @@ class Gateway:
         for lock in self.loop.locks:  # as the system would
             lock.release(force=True)
         while self._waiting:
-            self._waiting.popitem()[1].set_result(True)
+            self._waiting.popitem()[1].set_result(None)
 
     def set_disk_full(self, full):
         for connection in self.loop.connections:
             with suppress(sqlite3.ProgrammingError):  # closed
                 connection.execute(f"pragma query_only = {full}")
-
-
-async def _unless_interrupted(answered):
-    return None if (result := await answered) is True else result
 
 
 def _at_once(executor, function, *arguments):
