@@ -30,6 +30,9 @@ class BadSetting(Exception):
 def nearest(name: str, names: Iterable[str]) -> str:
     """A sentence that offers the right name."""
     known = list(names)
-    if close := get_close_matches(name.lower().replace("-", "_"), known, 1, 0.5):
+    typed = name.lower().replace("-", "_")
+    # `max_cost` is spelled more like `max_steps`, but has its words from `max_estimated_cost`.
+    fuller = [each for each in known if set(typed.split("_")) < set(each.split("_"))]
+    if close := get_close_matches(typed, fuller, 1, 0.5) or get_close_matches(typed, known, 1, 0.5):
         return f"Did you mean `{close[0]}`?"
     return f"The choices are {', '.join(known)}." if known else "There are none yet."
