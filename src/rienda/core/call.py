@@ -122,7 +122,7 @@ class ModelCall(Struct):
             return []
         awaited, nodes = {proposal.id for proposal in self.run.proposals}, self.history.nodes
         return [
-            (result.id, result.error)
+            (result.id, result.failed)
             for index in range(self.first_new, len(nodes))
             if not awaited.isdisjoint(nodes[index].result_ids)
             for result in self.history.message(index).results

@@ -1,5 +1,6 @@
 """A protocol-neutral view of a conversation. An agent resends its history, so each message is read once."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -13,6 +14,12 @@ Role = Literal["system", "user", "assistant", "tool"]
 REMEMBERED_MESSAGES = 60_000
 BLOCK = 16  # messages that are recalled with one hash
 
+_OPENS_WITH_ERROR = re.compile(
+    r"\s{0,8}(?:\w{0,40}(?:error|exception|오류)(?: \d{3})?:|traceback \(|an error occurred"
+    r'|\{\s{0,8}"error": ?(?:"[^"]|\{\s{0,8}"))',
+    re.IGNORECASE,
+).match
+
 
 class ToolCall(Struct, frozen=True):
     id: str
@@ -24,6 +31,11 @@ class ToolResult(Struct, frozen=True):
     id: str
     text: str
     error: bool = False
+
+    @property
+    def failed(self) -> bool:
+        """Only Anthropic's protocol has a flag. In the others, a result says so in its first words."""
+        return self.error or bool(_OPENS_WITH_ERROR(self.text))
 
 
 class Message(Struct):
