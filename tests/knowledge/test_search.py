@@ -157,6 +157,19 @@ def test_a_search_leaves_a_receipt_and_a_weak_query_is_kept_masked(base, salarie
     assert not any(b"ana@example" in file.read_bytes() for file in base.folder.glob(".rienda/rienda.db*"))
 
 
+def test_a_search_is_a_span_with_its_best_score_and_no_text(base, salaries):
+    needs("opentelemetry.proto")
+    from tests.telemetry.receivers import Receiver
+
+    clerk = base.key("clerk", "--department", "hr", "--clearance", 0)
+    with Receiver() as receiver:
+        with Gateway(base.configure(telemetry={"otlp_endpoint": f"{receiver.url}/v1/traces"})) as gateway:
+            (result,) = gateway.post({"query": "salary"}, PATH, headers=clerk).json()["results"]
+        (span,) = receiver.spans("retrieval")
+    assert [value for name, value in span.attributes.items() if "best_score" in name] == [result["cosine"]]
+    assert "salary" not in str(span.attributes)
+
+
 def test_the_mcp_tool_searches_as_the_key_whatever_the_model_says(base, gateway, salaries):
     needs("mcp")
     from mcp import Client
@@ -174,6 +187,24 @@ def test_the_mcp_tool_searches_as_the_key_whatever_the_model_says(base, gateway,
     text = asyncio.run(ask(base.key("clerk", "--department", "hr", "--clearance", 0)))
     assert text.count("<passage ") == 1 and "The salary scale of hr, at level 0." in text
     assert asyncio.run(ask({})) == "No passage was found."
+
+
+def test_a_search_over_mcp_is_a_tool_call_under_its_contract(base, salaries):
+    needs("mcp")
+    from mcp import Client
+
+    async def ask(url, *queries):
+        async with Client(f"{url}/runs/r/mcp") as client:
+            results = [await client.call_tool("search_knowledge", {"query": query}) for query in queries]
+            return [result.meta["rienda/status"] for result in results]
+
+    with Gateway(
+        base.configure(tools={"search_knowledge": {"approval": True}}, approvals={"timeout_ms": 1})
+    ) as gateway:
+        assert asyncio.run(ask(gateway.url, "salary")) == ["denied"]
+    with Gateway(base.configure(tools={}, task_budget={"max_tool_calls": 2})) as gateway:
+        assert asyncio.run(ask(gateway.url, 5, "pay", "wage")) == ["error", "ok", "budget_exhausted"]
+        assert [each["kind"] for each in gateway.receipts("r")].count("search") == 1
 
 
 def test_a_stopped_run_may_not_search(base, gateway, salaries):

@@ -82,10 +82,11 @@ class Front:
         assert context.request
         caller: Caller = context.request.scope["rienda.caller"]
         if params.name == SEARCH and await knowledge.has_documents(self._services):
-            return await self._search(caller, params.arguments or {})
-        if not (found := await self._servers.find(params.name)):
+            call = self._search(caller, params.arguments or {})
+        elif found := await self._servers.find(params.name):
+            call = self._contracted(caller, params, *found)
+        else:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name[:200]}.")
-        call = self._contracted(caller, params, *found)
         if not call.ref.named and self._desk.may_be_proposed(call.name):
             await self._desk.find_proposer(call.ref, call.name, call.arguments, {})
         if watched := await self._watching(call.ref):
@@ -103,13 +104,22 @@ class Front:
                 result.content += [types.TextContent(text=verdict.warning)] if verdict.warning else []
         return result
 
-    async def _search(self, caller: Caller, arguments: dict[str, Any]) -> types.CallToolResult:
-        try:
-            asked = msgspec.convert(arguments, _Search)
-            text = knowledge.as_tool_result(await knowledge.search(self._services, caller, asked.query, asked.limit))
-        except (msgspec.ValidationError, Refusal) as error:
-            return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
-        return types.CallToolResult(content=[types.TextContent(text=text)])
+    def _search(self, caller: Caller, arguments: dict[str, Any]) -> ToolCall:
+        ref = self._services.run_ref(caller)
+
+        async def run(key: str) -> Result:
+            in_run = msgspec.structs.replace(caller, session=ref.id)
+            try:
+                asked = msgspec.convert(arguments, _Search)
+                found = await knowledge.search(self._services, in_run, asked.query, asked.limit)
+            except (msgspec.ValidationError, Refusal) as error:
+                raise _Declined(_saying(str(error), is_error=True)) from None
+            return _saying(knowledge.as_tool_result(found))
+
+        own = Tool(side_effects=False, max_attempts=1)
+        contract = contract_of(self._services.policy.tools.get(SEARCH, UNDECLARED), own)
+        traceparent = caller.headers.get("traceparent")
+        return ToolCall(SEARCH, as_json(arguments), ref, contract, run, may_return=True, traceparent=traceparent)
 
     def _contracted(
         self, caller: Caller, params: types.CallToolRequestParams, server: Upstream, tool: types.Tool
@@ -160,6 +170,10 @@ def _shown(name: str, tool: types.Tool) -> types.Tool:
     return tool.model_copy(update={"name": name, "input_schema": schema})
 
 
+def _saying(text: str, is_error: bool = False) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(text=text)], is_error=is_error)
+
+
 def _words(result: types.CallToolResult) -> str:
     return "\n".join(each.text if each.type == "text" else each.model_dump_json() for each in result.content)
 
@@ -167,8 +181,6 @@ def _words(result: types.CallToolResult) -> str:
 def _result(outcome: Outcome[Any]) -> types.CallToolResult:
     """An `ok` that has no result is flagged as an error, since a client would check it against the output schema."""
     own = outcome.error.result if isinstance(outcome.error, _Declined) and outcome.status == "error" else outcome.value
-    result: types.CallToolResult = own or types.CallToolResult(
-        content=[types.TextContent(text=outcome.text)], is_error=True
-    )
+    result: types.CallToolResult = own or _saying(outcome.text, is_error=True)
     meta = (result.meta or {}) | {"rienda/status": outcome.status, "rienda/tool_call_id": outcome.tool_call_id}
     return result.model_copy(update={"meta": meta, "content": list(result.content)})
