@@ -1,6 +1,7 @@
 import asyncio
 import runpy
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 import rienda
 from rienda.testing import Reply
+from tests.support import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -122,6 +124,22 @@ def test_a_read_is_retried_bad_input_is_not_and_the_run_ends_gracefully(configur
     with rienda.run(max_tool_calls=3):
         assert framework(provider.url, [read]).startswith("[Stopped by Rienda: tool_calls.")
     assert pages == [1, 1, 3]
+
+
+@every_framework
+def test_a_blocking_tool_that_hangs_holds_up_neither_the_agent_nor_the_exit(configure, provider, framework):
+    release, daemons, ended = threading.Event(), [], []
+
+    def pay() -> str:
+        """Pay."""
+        daemons.append(threading.current_thread().daemon)
+        ended.append(release.wait(30))
+
+    configure(provider, tools={"pay": {"timeout_ms": 300}})
+    propose(provider, ("pay", {}))
+    assert framework(provider.url, [pay]) == "Over."
+    assert (eventually(lambda: daemons), ended) == ([True], [])
+    release.set()
 
 
 def test_the_router_guards_a_model_that_rienda_does_not_see():

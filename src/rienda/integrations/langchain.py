@@ -6,12 +6,13 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import ToolException
+from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from rienda.integrations.proposed import carry_out
+from rienda.sdk.context import hand_off_to_daemons
 from rienda.sdk.hosts import complete
 from rienda.sdk.tool import is_guarded, terms
 from rienda.tools.outcome import Outcome
@@ -53,6 +54,10 @@ def _has_contract(request: ToolCallRequest) -> bool:
     return any(is_guarded(getattr(request.tool, name, None)) for name in ("func", "coroutine"))
 
 
+def _blocks(tool: BaseTool | None) -> bool:
+    return tool is not None and (type(tool)._arun is BaseTool._arun or getattr(tool, "coroutine", True) is None)
+
+
 def _reply(request: ToolCallRequest, outcome: Outcome[Reply]) -> Reply:
     if outcome.value is not None:
         return outcome.value
@@ -90,6 +95,8 @@ class RiendaMiddleware(AgentMiddleware):
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Reply]]
     ) -> Reply:
         async def run(filled: dict[str, str]) -> Reply:
+            if _blocks(request.tool):
+                hand_off_to_daemons()
             attempt = _Attempt(request, filled)
             return attempt.checked(await handler(attempt.request))
 

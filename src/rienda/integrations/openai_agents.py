@@ -1,6 +1,7 @@
 """OpenAI Agents: `Agent(name="…", tools=contracted([search, refund]))`."""
 
 import copy
+import inspect
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ from agents.tool_context import ToolContext
 
 from rienda.integrations.proposed import carry_out
 from rienda.policy.tools import Tool as Terms
+from rienda.sdk.context import hand_off_to_daemons
 from rienda.sdk.tool import is_guarded, terms
 
 
@@ -27,9 +29,12 @@ def contracted(tools: Iterable[Tool], **settings: Any) -> list[Tool]:
 
 def _contracted(tool: FunctionTool, own: Terms) -> FunctionTool:
     raising = set_function_tool_failure_error_function(copy.copy(tool), None)  # by default it hides what went wrong
+    function = getattr(tool, "__wrapped__", None)
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         async def run(filled: dict[str, str]) -> Any:
+            if function and not inspect.iscoroutinefunction(function):
+                hand_off_to_daemons()
             try:
                 given = msgspec.json.encode(arguments | filled).decode() if filled else text
                 return await raising.on_invoke_tool(context, given)

@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from pydantic_ai import RunContext, exceptions
+from pydantic_ai import Agent, RunContext, exceptions
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.tools import ToolDefinition
 
 from rienda.integrations.proposed import carry_out
+from rienda.sdk.context import Daemons
 from rienda.sdk.tool import is_guarded, terms
 from rienda.tools.outcome import Outcome
 
@@ -42,6 +43,10 @@ class RiendaCapability(AbstractCapability[Any]):
         args: dict[str, Any],
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
+        async def run(filled: dict[str, str]) -> Any:
+            with Agent.using_thread_executor(Daemons()):
+                return await handler(args | filled)
+
         if is_guarded(_function(ctx, call.tool_name)):
             outcome = await handler(args)
         else:
@@ -51,7 +56,7 @@ class RiendaCapability(AbstractCapability[Any]):
                 self._terms,
                 call.args_as_dict(),
                 tool_def.parameters_json_schema.get("properties", {}),
-                lambda filled: handler(args | filled),
+                run,
                 id=call.tool_call_id,
                 passes=_CONTROL_FLOW,
             )

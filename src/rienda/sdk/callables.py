@@ -4,10 +4,8 @@ import asyncio
 import contextvars
 import inspect
 import sys
-import threading
 import time
 from collections.abc import Callable, Collection
-from concurrent.futures import Future
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -20,6 +18,7 @@ from rienda.evals.rows import simple
 from rienda.evals.subjects import NoAnswer, matched
 from rienda.evals.suite import Case, Suite
 from rienda.evals.texts import as_text, short
+from rienda.sdk.context import Daemons
 from rienda.sdk.runs import Run
 
 Function = Callable[..., Any]
@@ -43,17 +42,14 @@ def load_function(name: str, *folders: Path) -> Function:
 
 async def _in_thread(work: Callable[[], Any]) -> Any:
     """On a daemon thread, so that a function that never returns can't keep the gate from ending."""
-    done: Future[Any] = Future()
-    done.set_running_or_notify_cancel()
 
-    def run() -> None:
+    def run() -> Any:
         try:
-            done.set_result(work())
+            return work()
         except BaseException as error:  # a function's sys.exit(0) must not pass for the gate's
-            done.set_exception(NoAnswer(f"{type(error).__name__}: {short(str(error), 400)}"))
+            raise NoAnswer(f"{type(error).__name__}: {short(str(error), 400)}") from None
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
-    return await asyncio.wrap_future(done)
+    return await asyncio.wrap_future(Daemons().submit(contextvars.copy_context().run, run))
 
 
 class FunctionSubject:
