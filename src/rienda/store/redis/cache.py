@@ -55,7 +55,9 @@ _PUT = Script(f"""{_PRELUDE}
 local id, max_entries, max_bytes = ARGV[1], ARGV[10] + 0, ARGV[11] + 0
 drop(id)
 dropped = {{}}
-for at, hash in ipairs({{entries, labels, questions, sizes, wordings}}) do redis.call('HSET', hash, id, ARGV[at + 1]) end
+for at, hash in ipairs({{entries, labels, questions, sizes, wordings}}) do
+    redis.call('HSET', hash, id, ARGV[at + 1])
+end
 redis.call('INCRBY', bytes, ARGV[5])
 redis.call('ZADD', worded, 0, ARGV[6])
 join(ARGV[7], id)
