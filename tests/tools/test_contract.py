@@ -1,3 +1,4 @@
+import asyncio
 import json
 from email.utils import formatdate
 from itertools import pairwise
@@ -235,3 +236,23 @@ def test_a_fault_before_a_call_begins_does_not_block_its_repeat(monkeypatch):
             patch.setattr("rienda.store.tab.Tab.open", lambda *given: 1 / 0)
             pay()
         assert pay().value == "paid"
+
+
+def test_a_success_that_is_neither_heard_nor_written_down_stays_in_doubt(monkeypatch):
+    paid = []
+
+    async def full_disk(*given):
+        raise rienda.Refusal(503, "rienda_store", "The disk is full.")
+
+    async def cancelled(*given):
+        raise asyncio.CancelledError
+
+    @rienda.tool(cost=0.01)
+    async def pay():
+        paid.append(1)
+
+    with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
+        patch.setattr("rienda.store.unknowns.Unknowns.remember", full_disk)
+        patch.setattr("rienda.core.cashier.Cashier.settle", cancelled)
+        asyncio.run(pay())
+    assert (asyncio.run(pay()).status, paid) == ("unknown", [1])

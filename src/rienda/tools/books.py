@@ -189,7 +189,11 @@ class CallBooks:
     async def keep_for_repeat(self, result: tuple[object]) -> None:
         assert self.record
         self._desk.late_values.put(self.record.idempotency_key, result)
-        await self._desk.unknowns.remember(self.record)
+        try:
+            await self._desk.unknowns.remember(self.record)
+        except Refusal as refusal:
+            log.error("A side effect that happened is left in doubt, since that could not be written: %s", refusal)
+            self.doubtful.append((self.record.run_id, self.record.first_receipt))
 
     async def close(self, succeeded: bool) -> None:
         """Also after an interruption, at any point."""
