@@ -10,6 +10,7 @@ from rienda.dashboard.routes import PAGES
 from rienda.gateway.server import BackgroundGateway
 from rienda.policy import load_policy
 from rienda.store.keys import Key
+from rienda.store.unknowns import Unknown, Unknowns
 from tests.support import http, write_policy
 from tests.telemetry.books import book
 
@@ -127,3 +128,15 @@ def test_a_long_timeline_is_paged_and_keeps_its_running_total(serve):
         totals = [float(each) for each in re.findall(r'title="\$([\d.]+) so far"', text)] + totals
         path = (earlier := re.search(r'href="([^"]+)">Earlier', text)) and earlier[1].replace("&amp;", "&")
     assert totals == [step / 100 for step in range(1, 251)]
+
+
+def test_an_admins_key_cannot_resolve_its_own_call(serve):
+    gateway = serve()
+    unknowns = gateway.services.shared(Unknowns)
+    call = Unknown("unkn_1", "effect", "job", "agent", "", "pay", "{}", gateway.services.now(), "idem", [("job", "r")])
+    gateway.wait_for(unknowns.begin(call))
+    gateway.wait_for(unknowns.end(call, succeeded=False))
+    for name, status, left in ("agent", 403, 1), ("ops", 303, 0):
+        headers = {"x-rienda-key": make_key(gateway, name, admin=True)}
+        response = http.post(f"{gateway.url}/dashboard/did-not", data={"id": call.id}, headers=headers)
+        assert (response.status_code, len(gateway.wait_for(unknowns.open()))) == (status, left)

@@ -39,7 +39,7 @@ async def act(visit: Visit, action: str) -> None:
         case "approve" | "deny":
             await services.shared(Approvals).decide(target, action == "approve", visit.key)
         case "happened" | "did-not":
-            await services.shared(Unknowns).resolve(target, action == "happened")
+            await services.shared(Unknowns).resolve(target, action == "happened", visit.key)
         case "close":
             if not (target.isdecimal() and await Tickets(services.database).close(int(target[:20]), services.now())):
                 raise Refusal(404, "ticket_not_found", "No such ticket is open.")
