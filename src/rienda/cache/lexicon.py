@@ -132,6 +132,13 @@ FILLERS = _words(
     hola gracias exactamente realmente
     좀 혹시 제발 그 저 나 내 제 저는 나는 제가 내가 나의 저의 것 거 건 게 수 대해 대해서 대한"""
 )
+# One of these may be dropped, but not replaced by another: "in 3 days", "for 3 days".
+LINKS = _table("in, on, at, for, about sobre acerca, of, en, de del, para")
+GENDERS = _table("el los un unos del al, la las una unas")
+# Small words that are the point when a question ends in them: "log in", "vitamin A", "what time is it".
+TELLING_LAST = _words("a an it in on at")
+# Small words of which one says something else than the other.
+CONTRASTS = (("i", "me"), ("we", "us"), ("me", "le"), ("es", "esta"))
 # What an answer may begin or end with, and say nothing by.
 PLEASANTRIES = _words(
     """sure ok okay certainly course absolutely great question happy glad help helps hope anything else thank

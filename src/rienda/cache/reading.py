@@ -15,7 +15,12 @@ _TOKEN = re.compile(r"(?:(?<![\w)])-)?\d+(?:[.,:/-]\d+)*(?:st\b|nd\b|rd\b|th\b)?
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+(\.\d+)?").fullmatch
 _QUOTED = re.compile(r"""(?<!\w)(?:"([^"]+)"|'([^']+)'|`([^`]+)`|“([^”]+)”|«([^»]+)»)""")
 _CONTRACTIONS = re.compile(r"(?i)n't\b|(?<=\w)'(?:s|m|re|ve|d|ll)\b|(?<=[^\W\d])-(?=[^\W\d])")
-_BITS = re.compile(r"(?<![A-Za-z])([KMGT])b\b")  # the one unit that its case alone tells from another
+_BITS = re.compile(r"(?<![A-Za-z])([KMGT])b\b")  # units that only their case tells from others
+_MEGA = re.compile(r"(?<![A-Za-z])M(Wh?|V|J|Hz|Pa)\b")
+_MENTIONED = re.compile(r"(?i)\bdoes (\S+) mean\b|\bsignifica (\S+?)\??$|^say (.+?)[.!]?$")
+# Punctuation that is notation: a factorial, feet and inches, and whatever stands between a call's brackets.
+_NOTATION = re.compile(r"""(?<=\d)[!'"](?!\w)|\b\w+\((?!s\))[^()]*\)""")
+_STRESSED = re.compile(r"\b\w{3,}[áéíó]\b")
 _FRAMES = [(re.compile(pattern, re.IGNORECASE), rest) for pattern, rest in lexicon.FRAMES]
 _PLAIN = str.maketrans("áéíóúüñÁÉÍÓÚÜÑ’", "aeiouunAEIOUUN'")
 _PUNCTUATION = frozenset(""".,;:!?¿¡"'`“”‘«»()…~""")
@@ -65,6 +70,9 @@ class Reading(Struct):
     words: list[str] = []
     stems: list[str] = []  # of every word
     content: list[str] = []  # the stems that carry meaning
+    links: dict[str, str] = {}  # the small word before a stem, or its Korean particle: "for 8", "at 8"
+    genders: dict[str, str] = {}  # "el capital", "la capital"
+    stressed: set[str] | None = None  # words like "pagó". None if the writer uses no accents
     wording: str = ""  # those words as they were inflected, so that "new" is not "news"
 
 
@@ -99,7 +107,7 @@ def _word(text: str) -> Word:
 
 
 def _tokens(text: str) -> Iterator[str]:
-    text = _BITS.sub(r"\1bit", text)
+    text = _MEGA.sub(r"mega\1", _BITS.sub(r"\1bit", text))
     for pattern, rest in _FRAMES:
         text = pattern.sub(rest, text)
     for token in _TOKEN.findall(_CONTRACTIONS.sub(_expand, text)):
@@ -129,15 +137,21 @@ def _known(table: dict[str, str], word: Word) -> str | None:
 
 
 def read(text: str) -> Reading:
-    text = unicodedata.normalize("NFKC", text).translate(_PLAIN)
+    written = unicodedata.normalize("NFKC", text)
+    text = written.translate(_PLAIN)
     reading = Reading([found[0] for found in PLACEHOLDER.finditer(text)])
     reading.quoted = ["".join(groups) for groups in _QUOTED.findall(text)]
+    reading.quoted = reading.quoted or ["".join(groups).lower() for groups in _MENTIONED.findall(text)]
+    reading.symbols = [each.replace(" ", "") for each in _NOTATION.findall(_QUOTED.sub("", text))]
+    if re.search("[áéíóú]", written):
+        reading.stressed = {word.translate(_PLAIN) for word in _STRESSED.findall(written.lower())}
     tokens = list(_tokens(text))
     words = [_word(_AUXILIARIES.get(lower := token.casefold(), lower)) for token in tokens]
     _note_names(reading, tokens, words)
     _note_quantities(reading, words)
     _note_words(reading, words)
     _note_relations(reading, words)
+    _note_links(reading, words)
     if "tell" in reading.asks:
         reading.asks = reading.asks - {"tell"} or {"what"}
     return reading
@@ -215,6 +229,21 @@ def _note_relations(reading: Reading, words: list[Word]) -> None:
             role, negation, joining = "", False, word.role == "and"
         reading.content.append(word.stem)
         reading.wording += word.stem if _is_korean(word.text) else f"{lexicon.SYNONYMS.get(word.text, word.text)} "
+
+
+def _note_links(reading: Reading, words: list[Word]) -> None:
+    link = gender = ""
+    for word in words:
+        if word.text in lexicon.LINKS or word.text in lexicon.FILLERS:
+            link, gender = lexicon.LINKS.get(word.text, link), lexicon.GENDERS.get(word.text, gender)
+            continue
+        if gender and word.text[0].isdigit():  # "para las 8" is a time, and "para 8" is people
+            link += " the"
+        if link := link or next((end for end in ("에", "에서") if word.text.endswith(end)), ""):
+            reading.links[word.stem] = link
+        if gender:
+            reading.genders[word.stem] = gender
+        link = gender = ""
 
 
 def neighbours(reading: Reading) -> set[tuple[str, str]]:

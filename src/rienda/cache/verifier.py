@@ -2,7 +2,7 @@
 
 from itertools import combinations, pairwise
 
-from rienda.cache.lexicon import NEGATING_PREFIXES, VERBATIM
+from rienda.cache.lexicon import CONTRASTS, NEGATING_PREFIXES, TELLING_LAST, VERBATIM
 from rienda.cache.reading import Reading, neighbours
 
 DIRECTIONS = ("from", "to")
@@ -45,7 +45,29 @@ def surely_same(a: Reading, b: Reading) -> bool:
     differing = set(a.words) ^ set(b.words)
     if any(f"{word}e" in differing for word in differing):  # "plan" and "plane" have one stem
         return False
+    if _relinked(a, b) or _contrasted(a, b) or _contrasted(b, a) or _last_small_word(a) != _last_small_word(b):
+        return False
     return "".join(a.content) == "".join(b.content) or _moved(a, b)  # Korean is spaced as the writer pleases
+
+
+def _relinked(a: Reading, b: Reading) -> bool:
+    tables = (a.links, b.links), (a.genders, b.genders)
+    return any(these[stem] != those[stem] for these, those in tables for stem in these.keys() & those.keys())
+
+
+def _contrasted(a: Reading, b: Reading) -> bool:
+    """ "Follows me" and "I follow"; "bored" and "boring"; "pagó" and "pago"."""
+    only_a, only_b = set(a.words) - set(b.words), set(b.words) - set(a.words)
+    if any(x in only_a and y in only_b for x, y in CONTRASTS):
+        return True
+    if any(word.endswith("ed") and f"{word[:-2]}ing" in only_b for word in only_a):
+        return True
+    return a.stressed is not None and b.stressed is not None and not (a.stressed - b.stressed).isdisjoint(b.words)
+
+
+def _last_small_word(reading: Reading) -> str:
+    last = next((word for word in reversed(reading.words) if word.isalnum() and word != "please"), "")
+    return last if last in TELLING_LAST else ""
 
 
 def _marked(reading: Reading) -> set[tuple[str, str]]:
