@@ -1,4 +1,5 @@
 import json
+from unicodedata import normalize
 
 import pytest
 
@@ -56,6 +57,34 @@ OPENAI_KEY, GITHUB_KEY = "sk-" + "proj-Zx81kLmQ0pRt7VbN3cYw5HgA", "ghp_" + "a1B2
         ("EMPLOYEE_ID", "«EMP-123456»의 휴가"),
         ("API_KEY", f'KEY = "«{OPENAI_KEY}»"  # or «{GITHUB_KEY}»'),
         ("API_KEY", "client_secret: «9f8a7Bc6d5E4f3a2B1c0d9e8»"),
+        ("API_KEY", "AWS_SECRET_ACCESS_KEY=«qHbmzTRwpcKDLE/K7WENG/xPaRfiCYUVNMSPLKEQ»"),
+        *[
+            ("API_KEY", f"{label}«9f8a7Bc6d5E4f3a2B1c0d9e8»")
+            for label in (
+                "TOKEN=",
+                "/v1?key=",
+                "my API key is: ",
+                "mi clave de API es ",
+                "API 키는 ",
+                "Authorization: Basic ",
+            )
+        ],
+        ("US_SSN", "Tax ID: «536-22-1234»"),
+        ("ES_NIF", '{"user_id": "«12345678Z»"}'),
+        ("PHONE_NUMBER", "Order 123456, «415-555-0132»"),
+        ("PHONE_NUMBER", "Su número es «698765432»"),
+        ("PHONE_NUMBER", "/find?phone=«%2B14155550132»&page=2"),
+        ("PERSON", "/find?first_name=«river»&last_name=«de+la+pe%C3%B1a»"),
+        ("PERSON", "plan: basic\nlast_name: «brown»\n"),
+        ("PERSON", '"«Okafor, Chinedu»" <okafor@intranet>'),
+        ("PERSON", normalize("NFD", "«김민수»에게 계약서를 보내 주세요.")),
+        (
+            "PERSON",
+            json.dumps(normalize("NFD", "(김민수에게 보내 주세요)"))
+            .replace("(", "(«")
+            .replace("\\u110b", "»\\u110b", 1),
+        ),
+        ("EMAIL_ADDRESS", normalize("NFD", "Escribe a «josé@example.es» mañana")),
     ],
 )
 def test_finds(kind, text):
@@ -87,6 +116,9 @@ def test_finds(kind, text):
         "name,price\nDesk Lamp,12\nOffice Chair,80\n",
         "The sum of 12 15 18 21 is less than 1 000 000 or 1.234.567, and pi is 3.14159265.",
         "api_key = load_key_from_the_environment(); task-management-dashboard-v2; sk-learn-is-not-a-key-at-all",
+        "order id: 536-22-1234, order_id=12345678Z, orders 4111111111111111, 4012888888881881",
+        "save(last_name=other)\nlast_name: str\nfirst_name=given\ntoken = getAPIKeyFromAWSSecretsManager()",
+        "100%25 of %c3 is %20s, 5%e4 or %ff%ff",
         "Mark the ticket as done. Will it arrive by May?",
         "안녕하세요, 주문한 상품의 배송 상태를 알려 주세요.",
         "PERSON_0123456789ab wrote to EMAIL_ADDRESS_411111111117.",

@@ -35,6 +35,10 @@ PLACES = {
         {"messages": [chat_call(json.dumps(ARGUMENTS))]},
         {"messages": [user([{"type": "next_years_part", "caption": TEXT}])]},
         {"messages": [user("hi")], "user": EMAIL, "metadata": {"name": TEXT}},
+        {"messages": [{"role": "tool", "tool_call_id": "call_1", "content": [{"name": NAME, "id": EMAIL}]}]},
+        {"messages": [user("hi")], "metadata": {"customer": {"name": NAME, "id": EMAIL}}},
+        {"messages": [user("hi")], "documents": [{"name": NAME, "text": EMAIL}]},
+        {"messages": [user("hi")], "chat_template_kwargs": {"name": TEXT, "enable_thinking": False}},
         {"messages": [user("hi")], "prediction": {"type": "content", "content": TEXT}},
     ],
     "messages": [
@@ -81,6 +85,12 @@ def test_personal_data_is_masked_wherever_it_is_and_nothing_else_changes(serve, 
             for placeholder in placeholders(masked):
                 masked = masked.replace(placeholder, NAME if placeholder.startswith("PERSON") else EMAIL)
             assert masked == json.dumps(body)
+
+
+def test_a_speakers_name_is_masked_as_openai_wants_it_written(serve, provider):
+    serve().ask(messages=[user("hi") | {"name": name} for name in ("Maria_Lopez", "user_proxy")])
+    person, program = [message["name"] for message in provider.received[-1].body["messages"]]
+    assert ([person], program) == (placeholders(person), "user_proxy")
 
 
 def test_tools_thinking_and_images_are_untouched(serve, provider):

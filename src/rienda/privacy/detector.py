@@ -39,7 +39,7 @@ class Detector:
             from rienda.privacy.names.tagger import shipped
 
             self._tagger = shipped()
-            self._rules.append(Rule(records.FIELD, records.field))
+            self._rules += Rule(records.FIELD, records.field), Rule(records.ADDRESSEE, records.addressee)
         patterns = [*[rule.pattern for rule in self._rules], records.HEADER]
         self._compiled = [re2.compile(pattern) for pattern in patterns]
         self._groups = [pattern.groupindex.get("value", 0) for pattern in self._compiled]

@@ -76,7 +76,7 @@ def _spanish_id(text: str, start: int, end: int) -> list[Span]:
         return [Span(start, end, kind)]
     is_word_or_hex = value[-1].islower() and (value[-2] == " " or value[-1] <= "f")
     return (
-        [Span(start, end, kind)] if cue not in cues.DENYING and not is_word_or_hex and checker.is_valid(value) else []
+        [Span(start, end, kind)] if cue not in cues.OF_THINGS and not is_word_or_hex and checker.is_valid(value) else []
     )
 
 
@@ -88,8 +88,10 @@ def _random_key(text: str, start: int, end: int) -> list[Span]:
 
 
 def _labelled_key(text: str, start: int, end: int) -> list[Span]:
-    is_random = len(re.findall("[0-9]+", text[start:end])) > 1 and not text.startswith("(", end)
-    return [Span(start, end, "API_KEY")] if is_random else []
+    """A variable's name has few runs of digits, and few of capitals amid small letters."""
+    value = text[start:end]
+    is_random = len(re.findall("[0-9]+", value)) > 1 or len(re.findall("(?<=[a-z])[A-Z]{2,}", value)) > 1
+    return [Span(start, end, "API_KEY")] if is_random and not text.startswith("(", end) else []
 
 
 _LETTER = r"A-Za-z0-9À-ÖØ-öø-ž"
@@ -101,7 +103,14 @@ _KEYS = (
     r"AIza[\w-]{35}|ya29\.[\w-]{30,}|SG\.[\w-]{16,}\.[\w-]{16,}",
     r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
 )
-_KEY_LABEL = r"(?:api|access|secret|auth|private|client|refresh|bot)[_ -]?(?:key|token|secret)|\bsecret|_token"
+_KEY_LABEL = (
+    r"(?:api|access|secret|auth|private|client|refresh|bot|subscription)[_ -]?(?:key|token|secret)"
+    r"|(?:\b|_)(?:secret|token)|[?&]key|clave (?:de (?:la )?)?(?:api|acceso)|clave secreta"
+    r"|(?:api|인증|시크릿|액세스|비밀) ?키|토큰"
+)
+_BEFORE_KEY = (
+    rf"""(?:{_KEY_LABEL})["']?(?: *[:=] *| (?:is|es):? |[은는]:? ?)["'`]?|\bBearer |Authorization\W{{1,4}}\w+ """
+)
 
 RULES = [
     Rule(_EMAIL, _email),
@@ -115,5 +124,5 @@ RULES = [
     Rule(rf"\b(?:{'|'.join(_KEYS)})", _random_key),
     Rule(r"\b(?:AKIA|ASIA)[A-Z\d]{16}\b", partial(always, "API_KEY")),
     Rule(r"PRIVATE KEY-----\s+(?P<value>[A-Za-z\d+/=\s]{40,}[A-Za-z\d+/=])", partial(always, "API_KEY")),
-    Rule(rf"""(?i:(?:{_KEY_LABEL})["']?(?: ?[:=] ?| is )["']?|\bBearer )(?P<value>[\w+/-]{{20,}}=*)""", _labelled_key),
+    Rule(rf"(?i:{_BEFORE_KEY})(?P<value>[\w+/-]{{20,}}=*)", _labelled_key),
 ]

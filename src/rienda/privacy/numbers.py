@@ -61,7 +61,7 @@ def _kind(text: str, start: int, end: int, is_part: bool = False) -> str:
         return ""  # only a label, such as "Tel.", may touch it
     if _IS_RRN(whole) and _is_rrn(whole, cue):
         return "KR_RRN"
-    if _IS_SSN(number) and (cue == cues.SSN or ("-" in number and cue not in cues.DENYING and ssn.is_valid(digits))):
+    if _IS_SSN(number) and (cue == cues.SSN or ("-" in number and cue not in cues.OF_THINGS and ssn.is_valid(digits))):
         return "US_SSN"
     if len(digits) >= 12 and _is_card(number, digits, cue, is_part):
         return "CREDIT_CARD"

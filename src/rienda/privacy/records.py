@@ -31,6 +31,7 @@ _ANY_HEADING = "|".join(_COLUMNS.values())
 
 # For RE2. Each finds only the key or the heading: what follows it is read below.
 FIELD = rf"""(?i)(?:{_PERSON_KEYS}|{_MAYBE_KEYS})["'*]{{0,2}} ?[:=>]"""
+ADDRESSEE = r"""(?P<value>\p{Lu}[\pL'-]+, \p{Lu}\p{Ll}[\pL .'-]{0,30})" <[^\s<>@]+@"""  # "Surname, Name" <address>
 HEADER = rf"""(?im)(?:(?:^|[,;\t|]) *"?(?:{_ANY_HEADING})"?|: *"?(?:{_ANY_HEADING})) *(?:[,;\t|]|\r?$)"""
 
 _IS_PERSON_KEY = re.compile(_PERSON_KEYS, re.IGNORECASE).match
@@ -39,10 +40,14 @@ _VALUE = re.compile(
     r"|(?<!=)(?<!= )(?P<plain>[가-힣]{2,4}(?=[ ]?(?:[\r\n,(/|<]|$))"
     r"|[A-ZÀ-Þ][^\W\d_]+(?:(?:[ '-]| de | del | de la )[A-ZÀ-Þ][^\W\d_]+){0,4}(?= ?(?:[\r\n,;(|<]|\.\s|\.?$))))"
 ).match
+# After a key that leaves no doubt, a name needs no capital: in a query string, or alone on the rest of its line.
+_WORDS = r"(?P<plain>[^\W\d_]{2,30}(?:[ +'-][^\W\d_]{2,30}){0,3})"
+_IN_QUERY = re.compile(rf"(?<==){_WORDS}(?=[&\s\"']|$)").match
+_REST_OF_LINE = re.compile(rf"(?<=:) {_WORDS.replace('{0,3}', '?')}(?=\r?\n|$)").match
 _IS_NAME_LIKE = re.compile(r"""[^\W\d_](?:[^\W\d_]|[ .,'’"\\()\u0300-\u036f-])*""").fullmatch
 _IS_FILLER = re.compile(
     r"(?i).*[a-z]{2}\.[a-z].*|.*\b(?:names?|nombre|apellidos?)|str(?:ing)?|text|varchar|optional|required|none|null|true|false|unknown"
-    r"|n/?a|any|test|asc|desc|성명|이름|없음"
+    r"|n/?a|any|int|bool|bytes|object|value|test|asc|desc|성명|이름|없음"
 ).fullmatch
 _IS_NUMBER = re.compile(r"[+(]?[A-Z]?\d(?:[ ().-]{0,2}\d){6,18}-?[A-Z]?").fullmatch
 _IS_HEADING = re.compile(r"[\w .#/()%$€?'-]{0,48}").fullmatch
@@ -57,13 +62,26 @@ def _is_name(value: str) -> bool:
 
 
 def field(text: str, start: int, end: int) -> list[Span]:
-    value = _VALUE(text, end)
-    if not value or not _is_name(value["quoted"] or value["plain"]):
-        return []
     # A client's, an owner's or a sender's name is often a program's.
     doubtful = text[start : start + 6].lower() in ("client", "owner_", "sender")
     kind = PERSON_FIELD if _IS_PERSON_KEY(text, start, end) and not doubtful else MAYBE_PERSON
-    return [Span(*value.span("quoted" if value["quoted"] else "plain"), kind)]
+    value = _VALUE(text, end)
+    if not value and kind == PERSON_FIELD:
+        value = _REST_OF_LINE(text, end) or _IN_QUERY(text, end)
+        if (
+            value
+            and text[end - 1] == "="
+            and not {text[start - 1 : start], text[value.end() : value.end() + 1]} & {"?", "&"}
+        ):
+            return []  # a keyword argument
+    if not value or not _is_name(value[group := value.lastgroup or 0].replace("+", " ")):
+        return []
+    return [Span(*value.span(group), kind)]
+
+
+def addressee(text: str, start: int, end: int) -> list[Span]:
+    is_company = re.search(r", (?:Inc|Ltd|Llc|Corp|Co)$", text[start:end])
+    return [] if is_company else [Span(start, end, PERSON_FIELD)]
 
 
 def _cells(text: str, start: int, end: int, mark: str) -> Iterator[tuple[int, int]]:

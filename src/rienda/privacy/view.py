@@ -1,8 +1,11 @@
 """Text as a detector should read it: escapes undone, and look-alike characters made plain."""
 
 import re
+import unicodedata
 from bisect import bisect_left, bisect_right
+from collections.abc import Callable
 from typing import NamedTuple
+from urllib.parse import unquote
 
 
 class Span(NamedTuple):
@@ -24,37 +27,67 @@ _LOOK_ALIKES = {
     **dict.fromkeys("\u00ad\u200b\u200c\u200d\u2060\ufeff", ""),
 }
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/", "'": "'"}
+_IN_URL = r"(?i:40|2[0b]|[cd][0-9a-f]%[89ab][0-9a-f]|e[0-9a-f](?:%[89ab][0-9a-f]){2})"  # after a %: one character
 # JSON inside JSON doubles the backslashes at each level.
 _ODD = re.compile(
-    rf"""[\\%{"".join(_LOOK_ALIKES)}](?:(?<=\\)\\{{0,7}}(?:u([0-9a-fA-F]{{4}})|([nrt"/']))|(?<=%)(40)|(?<=\\)\\{{1,7}}|(?<![\\%]))"""
+    rf"""[\\%{"".join(_LOOK_ALIKES)}](?:(?<=\\)\\{{0,7}}(?:u([0-9a-fA-F]{{4}})|([nrt"/']))|(?<=%)({_IN_URL})|(?<=\\)\\{{1,7}}|(?<![\\%]))"""
 )
+# As macOS writes file names, and as text copied from a PDF often comes.
+_DECOMPOSED = re.compile("[A-Za-z][\u0300-\u036f]+|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?")
+
+
+def _unescaped(odd: re.Match[str]) -> str:
+    point, escaped, in_url = odd.groups()
+    if escaped:
+        return _ESCAPED[escaped]
+    letter = chr(int(point, 16)) if point else unquote(odd[0])[0] if in_url else odd[0][0]
+    return "\ufffd" if "\ud800" <= letter <= "\udfff" else _LOOK_ALIKES.get(letter, letter)
+
+
+def _composed(parts: re.Match[str]) -> str:
+    return unicodedata.normalize("NFC", parts[0])[0]
+
+
+class _Shortening:
+    """A text in which each match has become one character or none, and the way back."""
+
+    __slots__ = ("_losses", "_places", "text")
+
+    def __init__(self, longer: str, pattern: re.Pattern[str], shorten: Callable[[re.Match[str]], str]) -> None:
+        self._places: list[int] = []  # in this text, after each character that was longer
+        self._losses = [0]  # how much shorter it is, up to each of them
+
+        def replace(match: re.Match[str]) -> str:
+            short = shorten(match)
+            if loss := len(match[0]) - len(short):
+                self._losses.append(self._losses[-1] + loss)
+                # A character that vanished stands between two others, and belongs to neither.
+                self._places.append(2 * (match.end() - self._losses[-1]) + (not short))
+            return short
+
+        self.text = pattern.sub(replace, longer)
+
+    def undo(self, span: Span) -> Span:
+        start = span.start + self._losses[bisect_right(self._places, 2 * span.start + 1)]
+        return Span(start, span.end + self._losses[bisect_left(self._places, 2 * span.end + 1)], span.type)
 
 
 class View:
-    __slots__ = ("_losses", "_places", "text")
+    __slots__ = ("_steps", "text")
 
     def __init__(self, original: str) -> None:
-        self._places: list[int] = []  # in the view, after each character that was longer in the original
-        self._losses = [0]  # how much shorter the view is, up to each of them
-        plain = original.isascii() and "\\" not in original and "%40" not in original
-        self.text = original if plain else _ODD.sub(self._plain, original)
+        self.text, self._steps = original, list[_Shortening]()
+        if not original.isascii() or "\\" in original or "%" in original:
+            self._shorten(_ODD, _unescaped)
+            if not unicodedata.is_normalized("NFC", self.text):
+                self._shorten(_DECOMPOSED, _composed)
 
-    def _plain(self, odd: re.Match[str]) -> str:
-        point, escaped, at_sign = odd.groups()
-        if escaped or at_sign:
-            plain = _ESCAPED.get(escaped, "@")
-        else:
-            letter = chr(int(point, 16)) if point else odd[0][0]
-            plain = "\ufffd" if "\ud800" <= letter <= "\udfff" else _LOOK_ALIKES.get(letter, letter)
-        if loss := len(odd[0]) - len(plain):
-            self._losses.append(self._losses[-1] + loss)
-            # A character that vanished stands between two others, and belongs to neither.
-            self._places.append(2 * (odd.end() - self._losses[-1]) + (not plain))
-        return plain
+    def _shorten(self, pattern: re.Pattern[str], shorten: Callable[[re.Match[str]], str]) -> None:
+        self._steps.append(step := _Shortening(self.text, pattern, shorten))
+        self.text = step.text
 
     def original(self, span: Span) -> Span:
         """The same stretch, in the original text."""
-        if not self._places:
-            return span
-        start = span.start + self._losses[bisect_right(self._places, 2 * span.start + 1)]
-        return Span(start, span.end + self._losses[bisect_left(self._places, 2 * span.end + 1)], span.type)
+        for step in reversed(self._steps):
+            span = step.undo(span)
+        return span

@@ -14,7 +14,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 # What a model reads before the messages, and what may change from one turn to the next.
-_OPENING_FIELDS = ("system", "instructions", "prompt")
+_OPENING_FIELDS = ("system", "instructions", "prompt", "documents", "chat_template_kwargs")  # the last two are vLLM's
 _CLOSING_FIELDS = ("user", "safety_identifier", "prompt_cache_key", "metadata", "prediction", "stop", "stop_sequences")
 
 _NOT_TEXT = _words(
@@ -24,7 +24,7 @@ _NOT_TEXT = _words(
     "reasoning_details thinking_blocks annotations citations logprobs tools"
 )
 _ARGUMENTS = frozenset(("arguments", "input", "action", "actions", "operation", "parsed", "parsed_arguments"))
-_USERS_OWN = frozenset(("metadata", "variables"))  # whose keys mean nothing to the protocol
+_USERS_OWN = frozenset(("metadata", "variables", "chat_template_kwargs"))  # whose keys mean nothing to the protocol
 # Signed, or written by the provider from text that was already masked: these go both ways as they are.
 SEALED = _words(
     "thinking redacted_thinking reasoning reasoning_text summary_text compaction server_tool_use mcp_tool_use "
@@ -90,12 +90,32 @@ def _edit(value: Any, editor: Editor) -> Any:
 
 def _edit_entry(holder: Json, key: str, editor: Editor) -> Any:
     value = holder[key]
-    if key in _NOT_TEXT and not (key == "name" and holder.get("role") == "user"):
+    if key == "name" and holder.get("role") == "user" and type(value) is str:
+        return _edit_speaker(value, editor)
+    if key in _NOT_TEXT:
         return value
     if key in _ARGUMENTS and type(value) is str:
         return editor.json(value)
     if key in _USERS_OWN and type(value) is dict:
-        return {name: _edit(each, editor) for name, each in value.items()}
-    if key in _ARGUMENTS or (key in ("content", "output") and type(value) is dict and "type" not in value):
-        return decode(editor.json(encode(value).decode()))
-    return _edit(value, editor)
+        return {name: _edit_content(each, editor) for name, each in value.items()}
+    if key in _ARGUMENTS:
+        return _edit_data(value, editor)
+    return _edit_content(value, editor) if key in ("content", "output", "documents") else _edit(value, editor)
+
+
+def _edit_content(value: Any, editor: Editor) -> Any:
+    """An object without a type is no part of the protocol: its "name" and "id" are data like the rest."""
+    if type(value) is list:
+        return [_edit_content(each, editor) for each in value]
+    return _edit_data(value, editor) if type(value) is dict and "type" not in value else _edit(value, editor)
+
+
+def _edit_data(value: Any, editor: Editor) -> Any:
+    return decode(editor.json(encode(value).decode()))
+
+
+def _edit_speaker(name: str, editor: Editor) -> str:
+    """OpenAI allows no space here, so people are named like Maria_Lopez."""
+    spaced = {"name": name if "@" in name else name.replace("_", " ")}
+    edited: dict[str, str] = _edit_data(spaced, editor)
+    return name if edited == spaced else edited["name"].replace(" ", "_")
