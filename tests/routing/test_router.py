@@ -157,7 +157,7 @@ def test_a_team_trains_its_own(tmp_path, routed, provider):
     prompts = ["Write a poem on snow.", "Compute 12.5% of 1,100 kg of snow, less 1/4."]
     scored = rienda("router", "score", "--router", "ours", cwd=tmp_path, stdin=lines({"prompt": p} for p in prompts))
     poem, sum_ = (json.loads(line)["score"] for line in scored.stdout.splitlines())
-    assert poem > sum_
+    assert poem > sum_ and (scored.returncode, scored.stderr) == (0, "")
     gateway = routed(router="ours", strong_share=0.5)
     assert [gateway.ask(prompt).headers["x-rienda-route"] for prompt in prompts] == ["strong", "weak"]
 

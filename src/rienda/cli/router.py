@@ -107,11 +107,12 @@ def score(policy: Policy, path: Path | None, as_json: bool) -> None:
     from rienda.routing.router import load
 
     trained = load(policy, path)
+    size = 1 if sys.stdin.isatty() else BATCH  # asked now, since reading to the end closes the input
     prompts = json_lines(Prompt, io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace"), "Standard input")
 
     async def run() -> None:
         async with _services(policy) as services:
-            while batch := [row.prompt for row in islice(prompts, 1 if sys.stdin.isatty() else BATCH)]:
+            while batch := [row.prompt for row in islice(prompts, size)]:
                 for value in trained.scores(batch, await embed(services, batch)).tolist():
                     emit({"score": round(value, 6)})
                 sys.stdout.flush()
