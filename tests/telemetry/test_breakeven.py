@@ -69,3 +69,8 @@ def test_numbers_are_read_as_people_write_them(text, value):
 def test_a_number_that_could_be_misread_is_refused(text):
     with pytest.raises(ValueError, match="is not"):
         ASSUMPTIONS["tokens_per_day"].read(text)
+
+
+def test_the_command_says_why_a_number_is_refused(tmp_path):
+    refused = rienda("breakeven", "--output-share", "25", cwd=tmp_path)
+    assert refused.exit_code == 2 and "'--output-share': 25 is not between 0 and 1." in refused.stderr

@@ -1,22 +1,31 @@
 """`rienda breakeven`."""
 
+from functools import partial
+
 import click
 
 from rienda.cli.common import Command, emit, json_option, print_table, with_services
 from rienda.cli.report import caught_up
 from rienda.services import Services
-from rienda.telemetry.breakeven import ASSUMPTIONS, Plan, plan_from, show_number
+from rienda.telemetry.breakeven import ASSUMPTIONS, Assumption, Plan, plan_from, show_number
 
 
 def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+def _read(assumption: Assumption, context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else assumption.read(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 def _assumption_options(command: Command) -> Command:
     for name, assumption in reversed(ASSUMPTIONS.items()):
         default = show_number(value) if (value := getattr(Plan(), name)) else "from recorded traffic"
         text = f"{assumption.meaning} [default: {default}]."
-        command = click.option(_flag(name), type=assumption.read, metavar="N", help=text)(command)
+        command = click.option(_flag(name), callback=partial(_read, assumption), metavar="N", help=text)(command)
     return command
 
 
