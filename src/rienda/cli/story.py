@@ -103,7 +103,9 @@ def print_totals(receipts: Sequence[Receipt], stderr: bool = False) -> None:
         (kind, name, len(group), sum(each.status != "ok" for each in group), show_duration(took), show_money(cost))
         for cost, took, kind, name, group in sorted(totals, reverse=True)
     ]
-    print_table(["Kind", "Name", "Attempts>", "Not ok>", "Took>", "Cost>"], rows, "It has made no calls.", stderr)
+    print_table(
+        ["Kind", "Name", "Attempts>", "Not ok>", "Took>", "Cost>"], rows, "There are no receipts of it here.", stderr
+    )
 
 
 def print_contents(receipts: Sequence[Receipt], contents: Mapping[str, Content], characters: int | None) -> None:
