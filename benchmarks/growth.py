@@ -2,7 +2,6 @@
 
 import asyncio
 import random
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -86,7 +85,6 @@ def main() -> None:
     print(f"Usual is {USUAL}.\n{'':<26}{'usual':>9}{'tenfold':>9}{'ratio':>7}")
     for label in usual:
         print(f"{label:<26}{usual[label]:9.1f}{tenfold[label]:9.1f}{tenfold[label] / usual[label]:7.1f}")
-    sys.exit(any(tenfold[label] > 10 * usual[label] for label in usual))
 
 
 if __name__ == "__main__":

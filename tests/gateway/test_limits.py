@@ -3,6 +3,8 @@
 import asyncio
 import threading
 import time
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
@@ -121,3 +123,11 @@ def test_a_limit_holds_across_replicas(provider, tmp_path, limit):
             assert [answer.status_code for answer in answers] == [200, 200, 429, 429]
             assert 1 <= int(answers[-1].headers["retry-after"]) <= 60
             assert all(0 < redis.client.ttl(key) <= 120 for key in redis.client.keys("*:rates"))
+
+
+@pytest.mark.parametrize(("path", "status"), [("/v1/chat/completions", 413), ("/v1/nowhere", 404)])
+def test_a_refusal_reaches_a_client_that_is_still_sending(serve, path, status):
+    request = urllib.request.Request(serve().url + path, b" " * 33 * 2**20)  # urllib says `connection: close`
+    with pytest.raises(urllib.error.HTTPError) as refused:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+    assert refused.value.code == status

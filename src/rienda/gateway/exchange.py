@@ -1,6 +1,8 @@
 """One HTTP request and its response, as a route sees them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -13,6 +15,8 @@ from rienda.gateway.load import Load
 from rienda.services import Services
 from rienda.wire import CHAT, MESSAGES
 from rienda.wire.base import MAX_BODY_BYTES
+
+LINGER_S = 10
 
 Scope = MutableMapping[str, Any]
 Event = MutableMapping[str, Any]
@@ -33,6 +37,7 @@ class Exchange:
         "scope",
         "send",
         "services",
+        "unread",
         "url_run",
     )
 
@@ -44,7 +49,7 @@ class Exchange:
         self.scope, self.receive, self.send = scope, receive, send
         self.headers = {name.decode("latin-1"): value.decode("utf-8", "replace") for name, value in scope["headers"]}
         self.path: str = scope["path"]
-        self.url_run = ""
+        self.url_run, self.unread = "", True
         if self.path.startswith("/runs/"):
             self.url_run, _, rest = self.path[6:].partition("/")
             self.path = f"/{rest}"
@@ -64,6 +69,7 @@ class Exchange:
             if event["type"] != "http.request":
                 raise Refusal(400, "invalid_request", "The client hung up before its request was whole.")
             parts.append(part := event["body"])
+            self.unread = event.get("more_body", False)
             self.held_bytes += len(part)
             load.bytes_left -= len(part)
             if self.held_bytes > MAX_BODY_BYTES:
@@ -89,7 +95,16 @@ class Exchange:
 
     async def refuse(self, refusal: Refusal) -> None:
         wire = MESSAGES if self.speaks_anthropic else CHAT
-        await Outlet(self).whole(refusal.status, wire.error(refusal), refusal.headers)
+        body = wire.error(refusal)
+        framing = {"content-type": "application/json", "content-length": str(len(body))}
+        await self.start(refusal.status, framing | refusal.headers)
+        await self.write(body, last=False)
+        # Closing on a client that is still sending resets its connection, and it never reads why.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_S):
+                while self.unread:
+                    self.unread = (await self.receive()).get("more_body", False)
+        await self.write(b"", last=True)
 
 
 def _too_large() -> Refusal:

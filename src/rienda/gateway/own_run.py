@@ -30,7 +30,8 @@ class Told(Struct):
 
 def ledger_of(services: Services, key: str) -> str:
     """The same in two processes if a run's name means the same account to both."""
-    return services.secret.hash(f"{services.folder.resolve()}\0{key}".encode())
+    home = "redis" if services.state else services.folder.resolve()
+    return services.secret.hash(f"{home}\0{key}".encode())
 
 
 async def handle(exchange: Exchange) -> None:

@@ -1,6 +1,7 @@
 """Puts an edited settings file in force. A call ends on the engine that it began on, so none is dropped."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -71,6 +72,8 @@ class Reloading:
                 log.exception("An engine did not close cleanly")
             else:
                 opened.set_exception(error)
+        # Full collections are rare in a gateway, and a closed engine's models and threads would wait for one.
+        asyncio.get_running_loop().call_later(LOOK_EVERY_S, gc.collect)
 
     async def _follow(self, file: Path) -> None:
         """It compares contents, which also notices a swapped symbolic link, as in Kubernetes."""

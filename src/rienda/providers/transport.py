@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from functools import lru_cache
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
 
 from rienda.core.call import Answer, Attempt, ModelCall, Target
 from rienda.core.errors import ProviderError
+from rienda.providers.proxy import proxy_for
 
 CONNECT_S = 10
 KEEP_ALIVE_EVERY_S = 10
@@ -37,10 +37,10 @@ _PASSED_BACK = (
 
 @lru_cache(1024)
 def _address(base_url: str, path: str, query: str) -> tuple[URL, str | None]:
-    """The URL, and the proxy that the environment names for it. aiohttp would look that up on every request."""
+    """The URL, and the proxy that the environment names for it."""
     base = URL(base_url)
     url = base.with_path(base.path.rstrip("/") + path).with_query(query).update_query(base.query)
-    return url, None if proxy_bypass(url.host or "") else getproxies().get(url.scheme)
+    return url, proxy_for(str(url))
 
 
 def _headers(call: ModelCall, target: Target) -> dict[str, str]:
@@ -147,6 +147,7 @@ class Transport:
             if call.monitor and len(produced) - monitored >= MONITOR_EVERY_PIECES and not reader.done:
                 monitored = len(produced)
                 call.monitor("".join(produced[-MONITORED_PIECES:]))
+            del data, frames  # or thousands of waiting streams would each keep their last burst twice
         if not content.at_eof():
             await _drain(content)
         return reader.answer()

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from rienda.wire import sse
 from rienda.wire.base import Json, decode, encode
+from rienda.wire.stream import UNREADABLE, malformed
 from rienda.wire.texts import SEALED
 
 _HOLDERS = ("choices", "message", "content", "content_block", "output", "item", "part", "response")
@@ -32,8 +33,11 @@ class TextRewriter:
         return flow.feed(text) + flow.end()
 
     def document(self, body: bytes) -> bytes:
-        document = decode(body)
-        return encode(document) if self._whole(document) else body
+        try:
+            document = decode(body)
+            return encode(document) if self._whole(document) else body
+        except UNREADABLE as error:
+            raise malformed(error) from None
 
     def _whole(self, value: Any) -> bool:
         """Rewrites the finished texts in a response, or in a piece of one, and says whether any changed."""
@@ -48,6 +52,12 @@ class TextRewriter:
         return changed
 
     def frames(self, frames: bytes, last: bool) -> bytes:
+        try:
+            return self._frames(frames, last)
+        except UNREADABLE as error:
+            raise malformed(error) from None
+
+    def _frames(self, frames: bytes, last: bool) -> bytes:
         sent: list[bytes] = []
         for frame in frames.split(b"\n\n"):
             data = sse.data_of(frame)

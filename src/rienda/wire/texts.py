@@ -5,6 +5,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Raw
 
+from rienda.core.errors import bad_request
 from rienda.core.request import Request
 from rienda.wire.base import Json, decode, encode
 
@@ -70,7 +71,10 @@ class Parts:
 
 def edit(part: Raw, editor: Editor) -> Raw | None:
     """The part with its text edited, or None if that changed nothing."""
-    value = decode(part)
+    try:
+        value = decode(part)
+    except ValueError as error:  # until now, only its outline has been read
+        raise bad_request(f"The request is not valid JSON: {error}.") from None
     edited = _edit(value, editor)
     return None if edited == value else Raw(encode(edited))
 
