@@ -74,7 +74,7 @@ class Provider:
         try:
             yield response
         finally:
-            if response.written and not response.at_eof():  # it notices the hang-up, a little late
+            if response.written:  # it notices a broken connection, a little late
                 charge.nano -= max(usage.output - response.written - WRITES_ON, 0) * NANO_OUT
 
     def _answer(self, request, data):
@@ -112,7 +112,8 @@ class Provider:
         if fault in broken:
             at = chance.randrange(len(pieces))
             seconds, data, _ = broken[fault]
-            pieces[at:] = [(seconds + pieces[at][0], data, pieces[at - 1][2] if at else 0), (0, b"", 0)]
+            so_far = pieces[at - 1][2] if at else 0
+            pieces[at:] = [(seconds + pieces[at][0], data, so_far), (0, b"", so_far)]
         return pieces
 
 

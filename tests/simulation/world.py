@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import sqlite3
+import traceback
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -78,7 +79,7 @@ class Gateway:
             if self._waiting.pop(task, None):
                 failure = not task.cancelled() and task.exception()
                 if failure and not (task.cancelling() and isinstance(failure, Refusal)):  # nobody is there to hear it
-                    self.world.errors.append(repr(failure))
+                    self.world.errors.append("".join(traceback.format_exception(failure)))
                 answered.set_result(None if failure or task.cancelled() else task.result())
 
         task.add_done_callback(done)
