@@ -144,14 +144,13 @@ def test_an_edit_takes_effect_and_drops_no_call(config, provider, log):
 
 def test_a_bad_edit_keeps_the_old_settings_and_says_why(config, log):
     good = config.read_text()
-    (config.parent / "broken").mkdir()
-    (config.parent / "broken" / "greeting.yaml").write_text("[")
+    fails_at_start = {"outage": {"rules": [{"match": "(", "answer": "No."}]}}
     with GatewayProcess(config) as gateway:
         for text, why in [
             ("task_budgt: {}", "line 1"),
             ("", "is empty"),
             ("data_dir: elsewhere", "only with a restart"),
-            (json.dumps(json.loads(good) | {"prompts_dir": "broken"}), "greeting.yaml"),
+            (json.dumps(json.loads(good) | fails_at_start), "outage.rules"),
         ]:
             config.write_text(text)
             eventually(lambda why=why: log.count(why))
