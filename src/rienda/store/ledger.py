@@ -1,5 +1,6 @@
 """The ledger on SQLite. The rules are in `core.accounting`; this runs each inside a transaction."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from sqlite3 import Connection
 
@@ -47,6 +48,10 @@ class SqliteLedger:
             return await self._database.write(lambda connection: self._settle(connection, settlement))
         except Refusal as refusal:
             if refusal.status == 503 and settlement.held:  # its money stays held until `recover` can book it
+                self._unsettled.append(settlement)
+            raise
+        except asyncio.CancelledError:
+            if settlement.held:  # nobody will hear if that write fails, and settling twice does no harm
                 self._unsettled.append(settlement)
             raise
 

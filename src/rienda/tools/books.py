@@ -208,7 +208,10 @@ class CallBooks:
                 log.error("A side effect stays blocked, since its end could not be written: %s", refusal)
         self.is_closed = True
         while self._late:
-            await self._learn(*self._late.pop())
+            try:
+                await self._learn(*self._late.pop())
+            except Refusal as refusal:  # its caller must still get the outcome
+                log.error("A late result could not be written, so its call stays in doubt: %s", refusal)
 
     def tell_late(self, receipt: Receipt, running: Running) -> None:
         """From any thread, and perhaps after the engine has closed."""
