@@ -1,7 +1,6 @@
 """Serves the application on a socket."""
 
 import asyncio
-import gc
 import ipaddress
 import logging
 import signal
@@ -21,6 +20,7 @@ from rienda.core.errors import SetupError
 from rienda.gateway.app import App
 from rienda.gateway.identity import Doorkeeper
 from rienda.gateway.load import Load
+from rienda.gateway.memory import tune_for_serving
 from rienda.gateway.reload import Reloading
 from rienda.policy import Policy
 from rienda.services import Services
@@ -133,8 +133,7 @@ async def serve_until_signalled(
     current = Reloading(lambda services: _app(services, listener, load), reloaded)
     async with current.beginning_with(policy), _serving(current, listener, terms.drain_s) as server:
         await ready(current.app.services)
-        gc.freeze()  # what is loaded by now lives for ever, so collections needn't visit it
-        gc.set_threshold(20_000, 20, 20)
+        tune_for_serving()
         await told.wait()
         loop.add_signal_handler(signal.SIGINT, server.cut_off)
 
