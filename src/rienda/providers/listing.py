@@ -8,6 +8,7 @@ from rienda.core.call import Caller
 from rienda.core.errors import ProviderError
 from rienda.policy import Policy
 from rienda.policy.models import BUILT_IN
+from rienda.providers.proxy import proxy_for
 
 _PASSED = ("authorization", "x-api-key", "api-key", "anthropic-version")
 
@@ -25,7 +26,7 @@ async def provider_models(policy: Policy, caller: Caller, anthropic: bool) -> li
     url = f"{(upstream or provider.base_url).rstrip('/')}/models"
     try:
         async with (
-            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30), trust_env=True) as session,
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30), proxy=proxy_for(url)) as session,
             session.get(
                 url, headers=headers, params={"limit": 1000} if anthropic else None, allow_redirects=False
             ) as response,
