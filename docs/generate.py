@@ -1,5 +1,6 @@
-"""Writes the references for settings and commands from the code: python docs/generate.py"""
+"""Writes the references for settings and commands from the code: python docs/generate.py [FOLDER]"""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -100,8 +101,7 @@ def commands() -> str:
     return f"{NOTICE}\n# Commands\n\n" + "\n".join(_helps(main, context))
 
 
-REFERENCES = {"settings.md": settings, "commands.md": commands}
-
 if __name__ == "__main__":
-    for file, write in REFERENCES.items():
-        Path(__file__).with_name(file).write_text(write(), "utf-8")
+    folder = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
+    (folder / "settings.md").write_text(settings(), "utf-8")
+    (folder / "commands.md").write_text(commands(), "utf-8")

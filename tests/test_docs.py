@@ -1,17 +1,16 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
-
-import pytest
-
-from docs.generate import REFERENCES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("name", REFERENCES)
-def test_the_references_match_the_code(name):
-    assert (ROOT / "docs" / name).read_text("utf-8") == REFERENCES[name](), "run: python docs/generate.py"
+def test_the_references_match_the_code(tmp_path):
+    subprocess.run([sys.executable, ROOT / "docs" / "generate.py", tmp_path], check=True)
+    for name in ("settings.md", "commands.md"):
+        assert (ROOT / "docs" / name).read_bytes() == (tmp_path / name).read_bytes(), "run: python docs/generate.py"
 
 
 def anchors(page):
