@@ -15,6 +15,7 @@ LEAST_LESSONS = 40
 LEAST_SPREAD = 0.02
 PENALTY = 1.5
 NEWTON_STEPS = 8
+CONFIDENCE = 0.8  # that the rate holds. It is a ceiling: aiming at it would break it half the time
 MOST_RISK = 2.5  # one hit's chance of being wrong, as a multiple of the stated rate
 WRONG_SURE_HITS = 3  # before near-certain matches are doubted
 
@@ -105,5 +106,5 @@ def _least_score(scores: Array, same: Array, counted: Array, error_rate: float) 
     belief /= belief.sum()
     served = np.cumsum(traffic[::-1])[::-1]
     errors = np.cumsum((_CURVES * traffic)[:, ::-1], axis=1)[:, ::-1]
-    holds = (belief @ (errors < error_rate * served) >= 0.5) & (belief @ _CURVES <= MOST_RISK * error_rate)
+    holds = (belief @ (errors < error_rate * served) >= CONFIDENCE) & (belief @ _CURVES <= MOST_RISK * error_rate)
     return float(_SCORES[holds.argmax()]) if holds.any() else None
