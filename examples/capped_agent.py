@@ -5,7 +5,6 @@ rienda run --max-cost 0.05 -- python examples/capped_agent.py gpt-4o-mini
 
 import itertools
 import json
-import random
 import sys
 
 from openai import APIStatusError, OpenAI
@@ -23,7 +22,7 @@ MAX_STEPS = 3
 
 
 def get_weather(city: str) -> str:
-    return f"{city}: {random.randint(-5, 35)} °C, {random.choice(['sun', 'rain', 'fog', 'wind', 'snow'])}"
+    return f"{city}: {len(city) * 3} °C, and dry"
 
 
 def report_on(client: OpenAI, model: str, city: str) -> str:

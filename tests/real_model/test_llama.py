@@ -22,6 +22,12 @@ LIMIT = {"chat": "max_tokens", "responses": "max_output_tokens", "messages": "ma
 pytestmark = [pytest.mark.xdist_group("llama"), pytest.mark.timeout(900)]
 
 
+@pytest.fixture(autouse=True)
+def same_prompts(own_environment, monkeypatch):
+    """Placeholders depend on the secret, and the model's answer on them."""
+    monkeypatch.setenv("RIENDA_SECRET", "the same for every run of these tests")
+
+
 def weights():
     path = user_cache_path("rienda-tests", ensure_exists=True) / f"{MODEL.partition('/')[2]}.gguf"
     if not path.exists():
@@ -101,7 +107,10 @@ def test_a_tool_call_ties_the_run_together_and_its_stop_gets_a_closing_answer(se
         assert first.calls[0][1:] == ("weather", {"city": "Seoul"})
         agent.give(*["Sunny."] * len(first.calls))
         last = agent.step(**fields)
-        assert last.text.startswith("[Stopped by Rienda: steps. The task is not finished.]\n\n")
+        assert last.text.startswith("[Stopped by Rienda: steps. The task is not finished.]")
+        # So weak a model may have nothing to say, but it must have been asked, and have answered.
+        closing = gateway.receipts()[-1]
+        assert (closing["stop"], closing["status"]) == ("steps", "ok") and closing["output_tokens"] > 0
         assert first.headers["x-rienda-run"] == last.headers["x-rienda-run"]
 
 
