@@ -175,7 +175,7 @@ class RedisLedger:
         self._state.read_under.put(key, signal)
         return found
 
-    async def checkpoint(self, anchors: Sequence[int]) -> tuple[int, Checkpoint] | None:
+    async def checkpoint(self, anchors: Sequence[int], owner: str = "") -> tuple[int, Checkpoint] | None:
         return await self._checkpoints.find(anchors)
 
     async def signal(self) -> int:
