@@ -12,7 +12,7 @@ from msgspec.structs import astuple
 
 from rienda.core.money import Nano
 from rienda.store.database import Database
-from rienda.store.run_search import Mention, index_runs
+from rienda.store.run_search import Mentions, index_runs
 from rienda.store.sweep import sweep
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -74,7 +74,7 @@ class Batch(msgspec.Struct):
 
     sums: Sums = msgspec.field(default_factory=Sums)
     stops: dict[tuple[int, str, str], Sums] = {}  # added only if this (day, run, reason) is new
-    mentions: set[Mention] = set()
+    mentions: Mentions = msgspec.field(default_factory=lambda: defaultdict(list))
 
 
 _COLUMNS = Figures.__struct_fields__

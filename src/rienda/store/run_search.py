@@ -1,8 +1,12 @@
-"""Finds runs by their words and state. A query reads only about a page."""
+"""Finds runs by their words and state. A query reads only about a page.
+
+The index has a row for a word and a block of consecutive runs, with a bit for each run. So a burst of calls writes few.
+"""
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from sqlite3 import Connection
 from typing import Literal, NamedTuple
@@ -15,6 +19,7 @@ from rienda.store.database import Database
 from rienda.store.receipts import NEWEST
 from rienda.store.sweep import sweep
 
+BLOCK = 63  # the bits of a positive SQLite integer
 MAX_WORDS = 12
 MAX_COMPLETIONS = 32
 MAX_ID_MATCHES = 500
@@ -23,17 +28,10 @@ LAST_CHARACTER = "\U0010ffff"
 
 State = Literal["all", "running", "stopped"]
 Source = Callable[[int], int]  # the newest run that matches, at or before a position; 0 if there is none
+# The ids of the runs that left receipts, by (owner, period, department, user, model or tool).
+Mentions = defaultdict[tuple[str, int, str, str, str], list[str]]
 
 _INFERRED_ID = re.compile(r"run_[0-9a-f]{22}").fullmatch
-
-
-class Mention(NamedTuple):
-    """A receipt's run, and the names by which that run can be found."""
-
-    owner: str
-    run_id: str
-    period: int  # see `period_of`
-    names: tuple[str | None, ...]
 
 
 class Page(NamedTuple):
@@ -52,14 +50,20 @@ def words_of(*names: str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(word[:40] for word in re.findall(r"[^\W_]+", unaccented)))
 
 
-def index_runs(connection: Connection, mentions: Iterable[Mention]) -> None:
-    rows = set()
-    for owner, run_id, period, names in mentions:
-        if found := connection.execute("select seq from runs where id = ? and owner = ?", (run_id, owner)).fetchone():
-            own = () if _INFERRED_ID(run_id) else words_of(run_id)[:MAX_WORDS]
-            at = period * IDLE_AFTER_S
-            rows.update([(word, found[0], at) for word in (f" {period}", *own, *words_of(owner, *names))])
-    connection.executemany("insert or replace into run_words values (?, ?, ?)", sorted(rows))
+def index_runs(connection: Connection, mentions: Mentions) -> None:
+    find = "select seq, id from runs where id in (select value from json_each(?)) and owner = ?"
+    rows = []
+    for (owner, period, *names), run_ids in mentions.items():
+        blocks, at = defaultdict[int, int](int), period * IDLE_AFTER_S
+        for seq, run_id in connection.execute(find, (msgspec.json.encode(run_ids).decode(), owner)):
+            block, bit = seq // BLOCK, 1 << seq % BLOCK
+            blocks[block] |= bit
+            if not _INFERRED_ID(run_id):
+                rows += [(word, block, bit, at) for word in words_of(run_id)[:MAX_WORDS]]
+        words = f" {period}", *words_of(owner, *names)
+        rows += [(word, block, bits, at) for word in words for block, bits in blocks.items()]
+    merge = "on conflict do update set runs = runs | excluded.runs, at = max(at, excluded.at)"
+    connection.executemany(f"insert into run_words values (?, ?, ?, ?) {merge}", rows)
 
 
 class _Sources:
@@ -76,8 +80,19 @@ class _Sources:
         return lambda position: next((seq for seq in found if seq <= position), 0)
 
     def _any_word(self, words: Collection[str]) -> Source:
-        sql = "select max((select max(seq) from run_words where word = value and seq <= ?)) from json_each(?)"
-        return self._query(sql, msgspec.json.encode(words).decode())
+        sql = """select block, runs from json_each(?) cross join run_words
+            where word = value and block = (select max(block) from run_words where word = value and block <= ?)"""
+        listed = msgspec.json.encode(words).decode()
+
+        def newest(position: int) -> int:
+            while rows := self._execute(sql, (listed, position // BLOCK)).fetchall():
+                last, _ = max(rows)
+                if found := max([_newest_in(block, runs, position) for block, runs in rows if block == last]):
+                    return found
+                position = last * BLOCK - 1
+            return 0
+
+        return newest
 
     def _word_start(self, start: str) -> Source:
         completions, sql = [start], "select min(word) from run_words where word > ? and word < ?"
@@ -117,6 +132,12 @@ class _Sources:
         return newest
 
 
+def _newest_in(block: int, runs: int, position: int) -> int:
+    first = block * BLOCK
+    runs &= (2 << min(position - first, BLOCK)) - 1
+    return first + runs.bit_length() - 1 if runs else 0
+
+
 def _either(first: Source, second: Source) -> Source:
     return lambda position: max(first(position), second(position))
 
@@ -152,4 +173,4 @@ class RunSearch:
         return await self._database.query(work)
 
     async def prune(self, before: float) -> None:
-        await sweep(self._database, "run_words", "word, seq", "at < ?", before)
+        await sweep(self._database, "run_words", "word, block", "at < ?", before)

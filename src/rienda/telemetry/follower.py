@@ -9,7 +9,7 @@ from rienda.services import Services
 from rienda.store.rollups import Batch, Rollups
 from rienda.telemetry.tally import add_stop, tally
 
-BATCH = 200  # about 2 ms of the loop's time
+BATCH = 200  # about a millisecond of the loop's time
 REST_S = 0.002
 FOLLOW_EVERY_S = 1
 

@@ -2,8 +2,8 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -12,7 +12,7 @@ from rienda.core.money import Nano
 from rienda.core.receipt import Receipt
 from rienda.core.run import Run
 from rienda.store.rollups import DAY, MINUTE, Batch, Cell, Dimension, Figures, Labels, Sums, floor_to
-from rienda.store.run_search import Mention, period_of
+from rienda.store.run_search import period_of
 
 BOUNDS_MS = (10, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000, 120_000, 300_000)
 BOUND_LABELS = (*(f"{bound / 1000:g}" for bound in BOUNDS_MS), "+Inf")
@@ -20,6 +20,8 @@ MAX_NAME_LENGTH = 120
 UNKNOWN_MODEL = "(unknown)"
 
 _NO_SUCH_MODEL = ("model_not_found", "rienda_unpriced_model", "invalid_request")
+_DECIDERS = ("cache", "route", "loop")
+_COUNTED_DETAILS = frozenset((*_DECIDERS, "masked", "prompt"))
 
 
 class StopKind(NamedTuple):
@@ -72,32 +74,40 @@ def saved_by_stop(run: Run, stop: Stop) -> Nano:
 
 
 def tally(receipts: Iterable[Receipt]) -> Batch:
+    """Every call pays for this, so receipts that are alike are added up together."""
     batch, alike = Batch(), defaultdict(list)
     for each in receipts:
-        name = each.tool or (UNKNOWN_MODEL if each.error in _NO_SUCH_MODEL else each.model) or ""
-        alike[each.at // MINUTE, each.kind, each.status, name[:MAX_NAME_LENGTH], each.department, each.key].append(each)
+        name = (each.tool or (UNKNOWN_MODEL if each.error in _NO_SUCH_MODEL else each.model) or "")[:MAX_NAME_LENGTH]
+        alike[each.at // MINUTE, name, is_trial(each), each.kind, each.status, each.department, each.key].append(each)
         ended = period_of(each.at + each.duration_ms / 1000)
-        batch.mentions.add(Mention(each.key, each.run_id, ended, (each.department, each.user, name[:MAX_NAME_LENGTH])))
-    for (minute, _, _, name, _, _), group in alike.items():
-        _add_group(batch.sums, int(minute) * MINUTE, name, group)
+        batch.mentions[each.key, ended, each.department, each.user, name].append(each.run_id)
+    for (minute, name, trial, *_), group in alike.items():
+        if not trial:
+            _add_attempts(batch.sums, int(minute) * MINUTE, name, group)
+        _add_figures(batch.sums, int(minute) * MINUTE, name, group)
     return batch
 
 
-def _add_group(sums: Sums, minute: int, name: str, group: Sequence[Receipt]) -> None:
-    first, counters, figures = group[0], sums.counters, _figures(group)
-    labels: Labels = (("model" if first.kind == "model" else "tool", name),) if first.kind != "search" else ()
-    live = [each for each in group if not is_trial(each)]
-    counters[f"{first.kind}_attempts_total", (*labels, ("status", first.status))] += len(live)
-    for bound, count in Counter([bisect_left(BOUNDS_MS, each.duration_ms) for each in live]).items():
-        counters[f"{first.kind}_duration_seconds_bucket", (*labels, ("le", BOUND_LABELS[bound]))] += count
-    counters[f"{first.kind}_duration_seconds_sum", labels] += int(sum([each.duration_ms for each in live]) * 1e6)
-    for each in live:
-        if failed(each):
+def _add_attempts(sums: Sums, minute: int, name: str, group: Sequence[Receipt]) -> None:
+    kind, status, counters = group[0].kind, group[0].status, sums.counters
+    labels: Labels = () if kind == "search" else ((kind, name),)
+    counters[f"{kind}_attempts_total", (*labels, ("status", status))] += len(group)
+    durations = [each.duration_ms for each in group]
+    for bound, count in Counter([bisect_left(BOUNDS_MS, duration) for duration in durations]).items():
+        counters[f"{kind}_duration_seconds_bucket", (*labels, ("le", BOUND_LABELS[bound]))] += count
+    counters[f"{kind}_duration_seconds_sum", labels] += int(sum(durations) * 1e6)
+    for each in group:
+        if status != "ok" and failed(each):
             error = str(each.http_status) if each.error == "provider_status" else each.error or each.status
-            sums.cells[Cell("failure", minute, as_name(FailureKind(first.kind, name, error)))].count += 1
-        if len(each.details) > ("provider_ms" in each.details):
-            _add_details(sums, minute, each)
+            sums.cells[Cell("failure", minute, as_name(FailureKind(kind, name, error)))].count += 1
+        if status == "ok" and (tier := each.details.get("tier", 1)) != 1:
+            counters["guard_decisions_total", (("guard", "fallback"), ("decision", f"tier_{tier}"))] += 1
+        if not _COUNTED_DETAILS.isdisjoint(each.details) and each.attempt == 1:  # later attempts repeat them
+            _add_details(sums, minute, each.details)
 
+
+def _add_figures(sums: Sums, minute: int, name: str, group: Sequence[Receipt]) -> None:
+    first, counters, figures, labels = group[0], sums.counters, _figures(group), (("model", name),)
     names: dict[Dimension, str] = {"total": "", "department": first.department, "key": first.key}
     if first.kind == "model":
         names["model"] = name
@@ -115,36 +125,29 @@ def _add_group(sums: Sums, minute: int, name: str, group: Sequence[Receipt]) -> 
 
 
 def _figures(group: Sequence[Receipt]) -> Figures:
-    figures = Figures()
-    for each in group:
-        figures.cost += each.cost
-        figures.estimated_cost += each.cost * each.estimated
-        figures.input_tokens += each.input_tokens
-        figures.cached_tokens += each.cached_tokens
-        figures.output_tokens += each.output_tokens
-        details = each.details
-        if each.kind != "model" or is_trial(each):
-            continue
-        figures.attempts += 1
-        figures.calls += each.attempt == 1
-        if each.status != "ok":
-            figures.errors += failed(each)
-            figures.server_errors += (each.http_status or 0) >= 500
-        elif details.get("cache") == "hit":
-            figures.cache_hits += 1
-            figures.saved_by_cache += details.get("saved", 0)
-        elif "route" in details:
-            figures.saved_by_router += saved_by_router(each)
+    first = group[0]
+    figures = Figures(
+        cost=sum([each.cost for each in group]),
+        estimated_cost=sum([each.cost for each in group if each.estimated]),
+        input_tokens=sum([each.input_tokens for each in group]),
+        cached_tokens=sum([each.cached_tokens for each in group]),
+        output_tokens=sum([each.output_tokens for each in group]),
+    )
+    if first.kind != "model" or is_trial(first):
+        return figures
+    figures.attempts, figures.calls = len(group), [each.attempt for each in group].count(1)
+    if first.status == "ok":
+        savings = [each.details.get("saved", 0) for each in group if each.details.get("cache") == "hit"]
+        figures.cache_hits, figures.saved_by_cache = len(savings), sum(savings)
+        figures.saved_by_router = sum([saved_by_router(each) for each in group if "route" in each.details])
+    else:
+        figures.errors = sum(map(failed, group))
+        figures.server_errors = sum([(each.http_status or 0) >= 500 for each in group])
     return figures
 
 
-def _add_details(sums: Sums, minute: int, receipt: Receipt) -> None:
-    details = receipt.details
-    if receipt.status == "ok" and details.get("tier", 1) != 1:
-        sums.counters["guard_decisions_total", (("guard", "fallback"), ("decision", f"tier_{details['tier']}"))] += 1
-    if receipt.attempt > 1:  # it repeats what the first attempt said
-        return
-    for guard in ("cache", "route", "loop"):
+def _add_details(sums: Sums, minute: int, details: Mapping[str, Any]) -> None:
+    for guard in _DECIDERS:
         if guard in details:
             sums.counters["guard_decisions_total", (("guard", guard), ("decision", str(details[guard])))] += 1
     for entity in details.get("masked", ()):

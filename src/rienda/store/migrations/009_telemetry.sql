@@ -37,7 +37,8 @@ create table counted_stops (
     primary key (day, run, reason)
 ) without rowid;
 
-create table run_words (word text, seq integer, at integer not null, primary key (word, seq)) without rowid;
+-- `runs` has a bit for each run of the block that has the word.
+create table run_words (word text, block integer, runs integer not null, at integer not null, primary key (word, block)) without rowid;
 create index runs_with_stop on runs (seq) where instr(body, '"stop":{');
 
 create table contents (seq integer primary key, receipt text not null unique, at real not null, total integer not null, body blob not null);
