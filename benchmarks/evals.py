@@ -1,17 +1,9 @@
-"""How often the gate calls noise a regression, how often it finds a real one, and what a case costs to run.
+"""How often the gate calls noise a regression, and how often it finds a real one.
 
 python benchmarks/evals.py
 """
 
-import json
 import random
-import resource
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-
-from contenders import instant_provider, rienda, started
 
 from rienda.evals.statistics import paired
 
@@ -30,22 +22,8 @@ def simulate(cases: int, broken: float) -> tuple[float, float]:
     return by_interval / TRIALS, by_fall / TRIALS
 
 
-def run_suite(folder: Path, cases: int) -> float:
-    """The CPU seconds of the whole command."""
-    rows = [json.dumps({"input": f"Question {number}?", "contains": "answer"}) for number in range(cases)]
-    (folder / "suite.jsonl").write_text("\n".join(rows))
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    command = [sys.executable, "-m", "rienda", "eval", "suite.jsonl", "--model", "m", "--config", "data.yaml"]
-    subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
-
-
 if __name__ == "__main__":
     print("Cases  No change (any fall)  10% of cases broken  30% broken")
     for size in (20, 50, 200, 500):
         (noise, naive), (some, _), (many, _) = (simulate(size, broken) for broken in (0, 0.1, 0.3))
         print(f"{size:5}  {noise:9.1%} ({naive:.1%})  {some:22.1%}  {many:10.1%}")
-    with tempfile.TemporaryDirectory() as scratch, started(instant_provider(), Path(scratch)) as provider:
-        rienda(Path(scratch), "data", provider.url)
-        for size in (1, 1000, 10_000):
-            print(f"`rienda eval` of {size:,} cases: {run_suite(Path(scratch), size):.2f} s of CPU")

@@ -6,6 +6,7 @@ from rienda.services import Services
 from rienda.store.contents import Contents
 from rienda.store.rollups import DAY, Rollups
 from rienda.store.run_search import RunSearch
+from rienda.store.samples import Samples
 from rienda.store.traces import Traces
 from rienda.telemetry.destinations import destinations
 from rienda.telemetry.follower import Follower
@@ -44,8 +45,6 @@ def guard(services: Services) -> Guard | None:
 
 
 async def _prune(services: Services, now: float, retention_s: float) -> None:
-    from rienda.store.samples import Samples  # its cipher is slow to import
-
     await Rollups(services.database).prune(now)
     await Samples(services.database, services.secret).prune(now)
     await RunSearch(services.database).prune(now - retention_s)
