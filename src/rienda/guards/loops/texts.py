@@ -1,8 +1,14 @@
-"""What the loop guard reads in a text. Each pattern begins with a literal or a digit, which `re` finds fast."""
+"""What the loop guard reads in a text.
+
+The patterns need look-around, and so `re`, which is slow. Each therefore has a clue, that all its matches hold, and one
+pass of RE2 tells which clues a text has.
+"""
 
 import re
+from collections.abc import Callable, Iterable
 
 import msgspec
+import re2
 
 EDGE_BYTES = 8192  # of a longer result, only the two ends are searched for what changes by itself
 OPENING_CHARS = 160
@@ -10,7 +16,18 @@ DONE_CHARS = 80
 COURTESY_CHARS = 400
 SHAPE_KEYS = 12
 
-_CLOCKS = re.compile(
+
+def _clue_finder(clues: Iterable[str | bytes]) -> Callable[[bytes], list[int] | None]:
+    """Gives the numbers of the clues that a text has, in any order."""
+    every = re2.Set.SearchSet()
+    for clue in clues:
+        every.Add(clue)
+    every.Compile()
+    return every.Match  # type: ignore[no-any-return]
+
+
+_CLOCK_CLUE = r"\d:\d\d|\b1[6-9]\d{8}|0x[0-9a-f]{8}|\d\.* ?(?:[mnuµ]?s\b|(?:mill?i)?se[cg]|초)"
+_CLOCK = re.compile(
     rb"""[0-9](?<![\w.][0-9])(?:
         [0-9]{3}[-/][0-9]{2}[-/][0-9]{2}[t\ _][0-9]{2}:[0-9]{2}[0-9:.,]*+     # a date with its time
       | [0-9]?:[0-9]{2}:[0-9]{2}[0-9.,]*+
@@ -20,60 +37,53 @@ _CLOCKS = re.compile(
         (?:(?:[mnu]|\xc2\xb5)?s|(?:milli)?sec(?:ond)?s?|(?:mili)?segundos?|\xec\xb4\x88)(?!\w|\ (?:left|rem|rest))
     )""",
     re.VERBOSE,
-).sub
+)
 _VALUE = rb"""[\\"':=#\ (\[]{1,6}"""
 _TOKEN = rb"(?=[a-z_-]{0,40}[0-9])[\w-]{6,}"
-# The word that must be there, and what to drop.
-_LABELLED = [
-    (word, re.compile(word + rest).sub)
-    for word, rest in [
-        (b"pid", rb"(?<![a-z]pid)" + _VALUE + rb"[0-9]+"),
-        (b"process", rb"(?:[-_ ]?id)?" + _VALUE + rb"[0-9]+"),
-        (b"req", rb"(?:(?:uest)?[-_ ]?id" + _VALUE + rb"[\w-]+|(?:uest" + _VALUE + b"|[-_])" + _TOKEN + b")"),
-        (b"trace", rb"[-_ ]?id" + _VALUE + rb"[\w-]+"),
-        (b"correlation", rb"[-_ ]?id" + _VALUE + rb"[\w-]+"),
-        (b"duration", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
-        (b"elapsed", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
-        (b"latency", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
-        (b"took", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
-        (b"time", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
-        ("시".encode(), r"(?<=[0-9]시) ?[0-9]{1,2}분".encode()),
-    ]
+_AFTER_LABEL = [
+    (b"pid", rb"(?<![a-z]pid)" + _VALUE + rb"[0-9]+"),
+    (b"process", rb"(?:[-_ ]?id)?" + _VALUE + rb"[0-9]+"),
+    (b"req", rb"(?:(?:uest)?[-_ ]?id" + _VALUE + rb"[\w-]+|(?:uest" + _VALUE + b"|[-_])" + _TOKEN + b")"),
+    (b"trace", rb"[-_ ]?id" + _VALUE + rb"[\w-]+"),
+    (b"correlation", rb"[-_ ]?id" + _VALUE + rb"[\w-]+"),
+    (b"duration", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+    (b"elapsed", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+    (b"latency", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+    (b"took", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+    (b"time", rb"\w{0,12}" + _VALUE + rb"[0-9.]+"),
+    ("시".encode(), r"(?<=[0-9]시) ?[0-9]{1,2}분".encode()),
 ]
-_SYSLOG_PIDS = re.compile(rb"\[(?<=[a-z]\[)[0-9]{3,7}\]:").sub  # as in "sshd[4121]:"
+# What changes by itself: the clue, the pattern, and what is left of a match.
+_UNSTEADY = [
+    (_CLOCK_CLUE.encode(), _CLOCK, b""),
+    (rb"[a-z]\[\d{3,7}\]:", re.compile(rb"\[(?<=[a-z]\[)[0-9]{3,7}\]:"), b""),  # as in "sshd[4121]:"
+    *[(label, re.compile(label + rest), label) for label, rest in _AFTER_LABEL],
+]
+_unsteady_clues = _clue_finder(clue for clue, _, _ in _UNSTEADY)
 _COUNTERS = re.compile(rb"(?:attempt|retry|retries|iteration|intento)s?\W{0,4}[0-9]+").sub
 _IDS = re.compile(rb"\b(?=[a-f-]{0,12}[0-9])[0-9a-f][0-9a-f-]{7,}\b").sub
 
-# A search for each is faster than one pattern for all.
 _FAILURE_PHRASES = (
     *("traceback (", "fatal", "denied", "refused", "forbidden", "unauthori", "unrecogni", "usage:"),
     *("unknown option", "unknown flag", "unknown command", "not found", "not exist", "not allowed", "not permitted"),
     *("no such", "cannot", "can't", "could not", "couldn't", "unable to", "timed out", "unavailable", "too many req"),
     *(": ***", "err!", "panic:", "segmentation fault", "core dumped", "illegal option", "unknown arg", "no module n"),
-    *(
-        "not recogni",
-        "not supported",
-        "unsupported",
-        "missing required",
-        "bad request",
-        "bad gateway",
-        "limit exceeded",
-    ),
+    *("not recogni", "not supported", "unsupported", "missing required", "bad request", "bad gateway"),
+    "limit exceeded",
     *("no se pu", "no se encontr", "no existe", "denegad", "inválid", "falló", "오류", "에러", "실패", "수 없", "거부"),
 )
 _NOT_EMPTY = r"""(?!\w|[\\"':= ]{1,6}(?:null|none|false|0\b|\[\]|\{\}|[,}]))"""  # as `"error": null` is
-_FAILURE_PATTERNS = [
-    re.compile(pattern).search
-    for pattern in [
-        r"error(?<!no error)" + _NOT_EMPTY,
-        r"exception" + _NOT_EMPTY,
-        r"invalid(?!at)",
-        r"http(?:/[0-9.]+)? [45][0-9]{2}\b",
-        r"fail(?<!\b0 fail)(?:ed|ure)" + _NOT_EMPTY,
-        r"exit[ _]?(?:code|status)\W{1,4}[1-9]",
-        r"return[ _]?code\W{1,4}[1-9]",
-    ]
-]
+_AFTER_FAILURE_WORD = {
+    "error": r"(?<!no error)" + _NOT_EMPTY,
+    "exception": _NOT_EMPTY,
+    "invalid": r"(?!at)",
+    "http": r"(?:/[0-9.]+)? [45][0-9]{2}\b",
+    "fail": r"(?<!\b0 fail)(?:ed|ure)" + _NOT_EMPTY,
+    "exit": r"[ _]?(?:code|status)\W{1,4}[1-9]",
+    "return": r"[ _]?code\W{1,4}[1-9]",
+} | dict.fromkeys(map(re.escape, _FAILURE_PHRASES), "")
+_FAILURES = [re.compile(word + rest).search for word, rest in _AFTER_FAILURE_WORD.items()]
+_failure_clues = _clue_finder(_AFTER_FAILURE_WORD)
 _SEARCH = re.compile(r"search|query|find|grep|lookup|retriev|busca|consulta|검색|\"q\"").search
 _DONE = re.compile(
     r"\b(?:ok|okay|ack|acknowledged|done|success\w*|affected|(?:insert|update|delete) [0-9]|(?:sav|stor|record|updat"
@@ -104,10 +114,9 @@ def steady(result: str, failed: bool) -> bytes:
 
 
 def _steady(data: bytes, failed: bool) -> bytes:
-    data = _SYSLOG_PIDS(b"", _CLOCKS(b"", data))
-    for word, drop in _LABELLED:
-        if word in data:
-            data = drop(word, data)
+    for index in sorted(_unsteady_clues(data) or ()):
+        _, pattern, left = _UNSTEADY[index]
+        data = pattern.sub(left, data)
     # Elsewhere an id without a label may be the very thing that was fetched.
     return _IDS(b"", _COUNTERS(b"", data)) if failed else data
 
@@ -115,7 +124,8 @@ def _steady(data: bytes, failed: bool) -> bytes:
 def reports_failure(result: str) -> bool:
     """Only Anthropic's protocol has a flag for it, and few agents set that."""
     opening = result[:OPENING_CHARS].lower()
-    return any(map(opening.__contains__, _FAILURE_PHRASES)) or any(search(opening) for search in _FAILURE_PATTERNS)
+    clues = _failure_clues(opening.encode())
+    return clues is not None and any(_FAILURES[index](opening) for index in clues)
 
 
 def acknowledges(result: str) -> bool:
