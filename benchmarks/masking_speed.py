@@ -51,7 +51,7 @@ def new_text(folder: Path, presidio: Callable[[str, str], object]) -> None:
     detector = Detector(Pii().chosen())
 
     def rienda(text: str, language: str) -> str:
-        return Masker(detector, b"key", {}).text(text)
+        return Masker(detector, b"key").text(text)
 
     totals = [0.0, 0.0, 0.0]
     print("| KB per CPU second | Rienda | Presidio | ratio |\n| --- | --- | --- | --- |")

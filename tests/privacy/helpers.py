@@ -15,7 +15,7 @@ def detector():
 
 def found(text):
     """(type, text) of what is masked by default."""
-    return [(span.type, text[span.start : span.end]) for span in Masker(detector(), b"key", {}).spans(text)]
+    return [(span.type, text[span.start : span.end]) for span in Masker(detector(), b"key").spans(text)]
 
 
 def sent(provider, index=-1):

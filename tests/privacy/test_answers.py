@@ -34,7 +34,7 @@ texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=14).map
 @settings(max_examples=400)
 @given(texts, st.lists(st.integers(1, 30), min_size=1))
 def test_any_text_comes_back_however_it_is_cut(text, sizes):
-    masker = Masker(detector(), b"key", {})
+    masker = Masker(detector(), b"key")
     rest = masker.text(text)
     flow = Restorer(Shapes(detector().entities), masker.values, has_escapes=True).flow()
     restored = ""
@@ -48,7 +48,7 @@ def test_any_text_comes_back_however_it_is_cut(text, sizes):
 @settings(max_examples=200)
 @given(st.dictionaries(st.sampled_from(["full_name", "text", "to"]), texts), st.booleans())
 def test_masked_arguments_are_valid_json(arguments, ascii_only):
-    masked = Masker(detector(), b"key", {}).json(json.dumps(arguments, ensure_ascii=ascii_only))
+    masked = Masker(detector(), b"key").json(json.dumps(arguments, ensure_ascii=ascii_only))
     assert len(json.loads(masked)) == len(arguments)
 
 

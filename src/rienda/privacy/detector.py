@@ -1,10 +1,10 @@
 """Puts the rules, the records' evidence and the name tagger together."""
 
+import secrets
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from functools import partial
 
-import re2
 from ahocorasick_rs import AhoCorasick, MatchKind
 from xxhash import xxh3_128_intdigest
 
@@ -14,7 +14,8 @@ from rienda.privacy import records
 from rienda.privacy.famous import without_famous
 from rienda.privacy.identifiers import RULES, Rule, always
 from rienda.privacy.recall import fold
-from rienda.privacy.view import Span, View
+from rienda.privacy.scanner import Scanner
+from rienda.privacy.view import MAY_BE_ODD, Span, View
 
 Finder = Callable[[str], list[Span]]
 
@@ -27,7 +28,11 @@ class Detector:
     def __init__(self, entities: dict[str, Entity], allow: Iterable[str] = (), more: Finder | None = None) -> None:
         self.entities, self._more = entities, more
         self.reversible = frozenset(name for name, each in entities.items() if each.operator == "placeholder")
-        self.quick_bytes = 0 if more else 8000 if "PERSON" in entities else 64_000  # a few milliseconds' work
+        self.blocked = frozenset(name for name, each in entities.items() if each.operator == "block")
+        self.salt = secrets.randbits(64)  # so that what it found is never taken for another detector's work
+        # So much text takes a few milliseconds to read, and so much is as quickly read again as remembered.
+        self.quick_bytes = 0 if more else 8000 if "PERSON" in entities else 64_000
+        self.trivial_bytes = self.quick_bytes // 32
         phrases = [fold(View(each).text.strip()) for each in allow if each.strip()]
         self._allowed = AhoCorasick(phrases, MatchKind.LeftmostLongest) if phrases else None
         self._tagger = None
@@ -40,16 +45,13 @@ class Detector:
 
             self._tagger = shipped()
             self._rules += Rule(records.FIELD, records.field), Rule(records.ADDRESSEE, records.addressee)
-        patterns = [*[rule.pattern for rule in self._rules], records.HEADER]
-        self._compiled = [re2.compile(pattern) for pattern in patterns]
-        self._groups = [pattern.groupindex.get("value", 0) for pattern in self._compiled]
-        self._any = re2.Set.SearchSet()  # one pass tells which patterns are worth a pass of their own
-        for pattern in patterns:
-            self._any.Add(pattern)
-        self._needs = {index: self._any.Add(rule.needs) for index, rule in enumerate(self._rules) if rule.needs}
-        self._any.Add("")
-        self._any.Compile()
+        header = records.header(with_names=bool(self._tagger))
+        self._scanner = Scanner([*[(rule.pattern, rule.needs) for rule in self._rules], (header, ""), (MAY_BE_ODD, "")])
         self._known: Memo[int, list[Span]] = Memo(REMEMBERED_SPANS)
+
+    def is_clear(self, original: str) -> bool:
+        """A quick look at a text as it came. If it is clear, nothing would be found in its view."""
+        return not (self._tagger or self._more or self._scanner.present(original.encode()))
 
     def find(self, text: str) -> list[Span]:
         data = text.encode()
@@ -68,16 +70,12 @@ class Detector:
         return [found[1:] for found in self._allowed.find_matches_as_indexes(fold(text))] if self._allowed else []
 
     def _matches(self, text: str, data: bytes) -> list[Span]:
-        # The empty pattern always matches, unless RE2 ran out of memory and gave up.
-        hits = self._any.Match(data) or range(len(self._compiled) + len(self._needs))
         spans: list[Span] = []
-        for index in sorted(hits):
-            if index < len(self._compiled) and self._needs.get(index, index) in hits:
+        for index in self._scanner.present(data):
+            if index <= len(self._rules):
                 check = self._rules[index].check if index < len(self._rules) else records.Tables(self._are_people)
-                for match in self._compiled[index].finditer(data if len(data) == len(text) else text):
-                    start, end = match.span(self._groups[index])
-                    if end > start:
-                        spans += check(text, start, end)
+                for start, end in self._scanner.places(index, data if len(data) == len(text) else text):
+                    spans += check(text, start, end)
         return spans
 
     def _are_people(self, values: list[str]) -> bool:

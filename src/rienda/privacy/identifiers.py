@@ -1,14 +1,13 @@
-"""The patterns of identifiers, each with the check that a match must pass."""
+"""The patterns of identifiers, each with the check that a match must pass.
+
+The checks import their libraries themselves, since most texts never come so far.
+"""
 
 import ipaddress
 import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
-
-from stdnum import iban
-from stdnum.es import dni, nie
-from stdnum.iso7064 import mod_97_10
 
 from rienda.privacy import cues, numbers
 from rienda.privacy.view import Span
@@ -58,6 +57,9 @@ def _ip_address(text: str, start: int, end: int) -> list[Span]:
 
 
 def _iban(text: str, start: int, end: int) -> list[Span]:
+    from stdnum import iban
+    from stdnum.iso7064 import mod_97_10
+
     while end - start >= 15:  # the pattern may have run on into the next word
         value = iban.compact(text[start:end])
         # The check digits are evidence enough, unless it could be a hexadecimal hash.
@@ -70,6 +72,8 @@ def _iban(text: str, start: int, end: int) -> list[Span]:
 
 
 def _spanish_id(text: str, start: int, end: int) -> list[Span]:
+    from stdnum.es import dni, nie
+
     value, cue = text[start:end].replace(".", ""), cues.cue_before(text, start)
     kind, checker = ("ES_NIF", dni) if value[0].isdigit() else ("ES_NIE", nie)
     if cue == cues.DNI and (value[-2] != " " or value[-1].isupper()):

@@ -1,11 +1,10 @@
 """Replaces the personal data in the texts of one request, and remembers what stands for what."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from hashlib import blake2s
 from typing import TYPE_CHECKING
 
-from rienda.core.errors import Refusal
 from rienda.core.placeholder import HASH_CHARS, PLACEHOLDER
 from rienda.policy.pii import Entity
 from rienda.privacy.recall import Recall, fold
@@ -23,35 +22,39 @@ _escapes = re.compile(r"\\u[dD][89abAB]..\\u....|\\u....|\\.").finditer
 
 
 class Masker:
-    def __init__(self, detector: "Detector", key: bytes, values: Values, blocking: bool = True) -> None:
-        self._detector, self._key, self._blocking = detector, key, blocking
-        self.values = values
-        self.new: Values = {}
-        self._recall = Recall()
-        self._spellings: dict[str, tuple[Value, ...]] = {}  # by their folded text
-        self.learn(values.values())
+    __slots__ = ("_recall", "_spellings", "detector", "key", "new", "values")
 
-    def learn(self, values: Iterable[Value]) -> None:
+    def __init__(self, detector: "Detector", key: bytes) -> None:
+        self.detector, self.key = detector, key
+        self.values: Values = {}
+        self.new: Values = {}  # those that were found here, and not learnt
+        self._spellings: dict[str, tuple[Value, ...]] = {}  # by their folded text
+        self._recall: Recall | None = None
+
+    def learn(self, values: Values) -> None:
+        self.values |= values
+        self._recall = self._recall or Recall()
         types, spellings = self._recall.types, self._spellings
-        for value in values:
+        for value in values.values():
             types.setdefault(value.folded, value.type)
             spellings[value.folded] = (*spellings.get(value.folded, ()), value)
 
     def spans(self, text: str) -> list[Span]:
         """What is to be masked: in order, and apart."""
+        is_clear = self.detector.is_clear(text)
+        if is_clear and not self.values:
+            return []
         view = View(text)
         seen = view.text
-        found = self._unexempt(seen, self._detector.find(seen))
-        if not found and not self._recall.types:
+        found = [] if is_clear else self._unexempt(seen, self.detector.find(seen))
+        again = [*self._recall.find(seen)] if self._recall else []
+        if found:  # these are looked for apart, so that only `values` bears on later texts
+            again += Recall({fold(seen[start:end]): kind for start, end, kind in found}).find(seen)
+        elif not again:
             return []
-        # What was found here is looked for apart, so that only `values` bears on later texts.
-        here, spelled = Recall(), {seen[start:end] for start, end, _ in found}
-        here.types = {fold(seen[start:end]): kind for start, end, kind in found}
-        again = [span for recall in (self._recall, here) if recall.types for span in recall.find(seen)]
-        found += self._unexempt(
-            seen, [span for span in again if self._is_same(seen[span.start : span.end], span, spelled)]
-        )
-        return [view.original(span) for span in self._merged(found)]
+        spelled = {seen[start:end] for start, end, _ in found}
+        again = [span for span in again if self._is_same(seen[span.start : span.end], span, spelled)]
+        return [view.original(span) for span in self._merged(found + self._unexempt(seen, again))]
 
     def _is_same(self, text: str, span: Span, spelled: set[str]) -> bool:
         """A name of one word may be an ordinary word in another case: Mark, and mark."""
@@ -63,7 +66,7 @@ class Masker:
         if not spans:
             return []
         free = [each.span() for each in PLACEHOLDER.finditer(text)] if re.search("_[0-9a-f]{12}", text) else []
-        free = sorted([*free, *self._detector.allowed(text)])
+        free = sorted([*free, *self.detector.allowed(text)])
 
         def is_key(span: Span) -> bool:
             is_word = span.type == "PERSON" and text[span.start : span.end].isalpha() and text[span.start] < "가"
@@ -72,7 +75,7 @@ class Masker:
         return [span for span in spans if not is_within(span, free) and not is_key(span)]
 
     def _merged(self, spans: list[Span]) -> list[Span]:
-        entities = self._detector.entities
+        entities = self.detector.entities
 
         def rank(span: Span) -> tuple[bool, int, bool, bool]:
             entity = entities[span.type]
@@ -87,7 +90,7 @@ class Masker:
         return merged
 
     def text(self, text: str) -> str:
-        return self.replace(text, self.spans(text))
+        return self.replace(text, spans) if (spans := self.spans(text)) else text
 
     def replace(self, text: str, spans: list[Span]) -> str:
         pieces: list[str] = []
@@ -105,8 +108,9 @@ class Masker:
         return "".join([*pieces, text[done:]])
 
     def json(self, document: str) -> str:
-        spans = self.spans(document)
-        if not spans or not is_json(document):
+        if not (spans := self.spans(document)):
+            return document
+        if not is_json(document):
             return self.replace(document, spans)
         pieces: list[str] = []
         done = 0
@@ -123,14 +127,11 @@ class Masker:
         return "".join([*pieces, document[done:]])
 
     def _add(self, kind: str, folded: str, bare: str, quoted: str) -> Value:
-        entity = self._detector.entities[kind]
-        if entity.operator == "block" and self._blocking:
-            message = f"The request holds a value of the type {kind}, which may not be sent (`pii.entities.{kind}`)."
-            raise Refusal(400, "rienda_pii_blocked", message, {"x-should-retry": "false"})
-        code = blake2s(f"{kind}\0{bare}\0{quoted}".encode(), key=self._key, digest_size=HASH_CHARS // 2).hexdigest()
+        code = blake2s(f"{kind}\0{bare}\0{quoted}".encode(), key=self.key, digest_size=HASH_CHARS // 2).hexdigest()
         if code not in self.values:
-            self.values[code] = self.new[code] = Value(kind, _stand_in(kind, entity, code, bare), folded, bare, quoted)
-            self.learn([self.new[code]])
+            stand_in = _stand_in(kind, self.detector.entities[kind], code, bare)
+            self.new[code] = Value(kind, stand_in, folded, bare, quoted)
+            self.learn({code: self.new[code]})
         return self.values[code]
 
 

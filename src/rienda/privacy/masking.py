@@ -6,25 +6,24 @@ import math
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from hashlib import blake2s
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import structs
 
-from rienda.core.call import Answer, Caller, ModelCall, Proceed
+from rienda.core.call import Answer, ModelCall, Proceed
 from rienda.core.errors import Refusal, bad_request
 from rienda.core.memo import Memo
 from rienda.core.request import Request
 from rienda.privacy import chains, engines
 from rienda.privacy.masker import Masker
-from rienda.privacy.memory import REMEMBERED_BYTES, Outcome, Pass
-from rienda.privacy.restorer import Restorer, Shapes, strays_in
+from rienda.privacy.memory import REMEMBERED_BYTES, Outcome, Pass, TooMuchToRead
+from rienda.privacy.restorer import Restorer, Shapes, may_hold_placeholder, strays_in
 from rienda.privacy.values import Values
 from rienda.services import Services
 from rienda.wire.rewriting import TextRewriter
 from rienda.wire.splice import spliced, unstreamed
-from rienda.wire.texts import Parts
 
 if TYPE_CHECKING:
     from rienda.privacy.detector import Detector
@@ -32,11 +31,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 THREADS = 4
+REMEMBERED_KEYS = 1024
 WARM_UP_AFTER_S = 0.2  # by when the gateway is listening
 SECOND_CHANCE = (
     "Your last answer was discarded, because a tool call in it had {strays}, which stands for nothing in this "
     "conversation. Answer again. Copy placeholders exactly as they appear above, and never make one up."
 )
+ATTACHMENT_REFUSED = "The request has an image or a file, which can't be checked for personal data (`pii.attachments`)."
 _NO_RETRY = {"x-should-retry": "false"}
 
 log = logging.getLogger("rienda")
@@ -60,6 +61,7 @@ class Masking:
         if services.warm_up:
             services.spawn(self._warm_up())
         self._loaded: Detector | None = None
+        self._key = lru_cache(REMEMBERED_KEYS)(self._derive_key)
 
     async def _warm_up(self) -> None:
         await asyncio.sleep(WARM_UP_AFTER_S)
@@ -86,59 +88,38 @@ class Masking:
 
     def masker(self, detector: "Detector") -> Masker:
         """With the placeholders of a caller who has no key."""
-        return Masker(detector, self._key(Caller()), {}, blocking=False)
+        return Masker(detector, self._key("", ""))
 
-    def _key(self, caller: Caller) -> bytes:
+    def _derive_key(self, key_name: str, user: str) -> bytes:
         """One caller can't learn what another's placeholder stands for by trying values."""
-        return blake2s(f"{caller.key}\0{caller.user}".encode(), key=self._secret).digest()
+        return blake2s(f"{key_name}\0{user}".encode(), key=self._secret).digest()
 
     async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
-        request, tip = call.request, call.history.tip
-        if (tip.images or tip.files) and self._settings.attachments == "refuse":
-            message = (
-                "The request has an image or a file, which can't be checked for personal data (`pii.attachments`)."
-            )
-            raise Refusal(400, "rienda_attachment_refused", message, _NO_RETRY)
-        detector, work = await self._mask_request(call)
-        if counts := work.known.counts:
-            call.details["masked"] = counts
-            call.outlet.headers["x-rienda-masked"] = str(len(work.values))
-        if not request.wire.generates:
-            return await proceed(call)
-
-        values, types = work.values, tuple(counts)
-        if not detector.reversible.issuperset(types):
-            values = {code: value for code, value in values.items() if value.type in detector.reversible}
-        if values:
-            restorer = Restorer(_shapes(types), values, work.known.has_escapes)
-            call.outlet.rewriter = Unmasking(restorer)
-        if work.values:
-            chains.keep(call, work)
+        request = call.request
+        if self._settings.attachments == "refuse" and (call.history.tip.images or call.history.tip.files):
+            raise Refusal(400, "rienda_attachment_refused", ATTACHMENT_REFUSED, _NO_RETRY)
+        try:
+            detector = self._loaded or await self.detector()
+            try:
+                work = self._mask_request(call, detector, detector.quick_bytes)
+            except TooMuchToRead:
+                work = await self._apart(partial(self._mask_request, call, detector, math.inf))
+        except Exception as error:
+            raise _refusal_for(error) from None
+        values = _account_for(call, work) if work.values else {}
         masked = request.copy() if request.offers_tools else request
         answer = await proceed(call)
-        return await self._restore_calls(call, proceed, masked, answer, values) if answer.calls else answer
+        for each in answer.calls:
+            if may_hold_placeholder(each.arguments):
+                return await self._restore_calls(call, proceed, masked, answer, values)
+        return answer
 
-    async def _mask_request(self, call: ModelCall) -> tuple["Detector", Pass]:
-        try:
-            detector, parts = self._loaded or await self.detector(), Parts(call.request)
-            work = Pass(detector, self._memo, self._key(call.caller), parts.all)
-            if call.request.previous_id:
-                chains.inherit(call, work, detector.entities)
-            if not work.advance(detector.quick_bytes):
-                await self._apart(lambda: work.advance(math.inf))
-            parts.replace(work.edited)
-        except Refusal:
-            raise
-        except RecursionError:
-            raise bad_request("The request's JSON is nested too deep to be checked for personal data.") from None
-        except Exception as error:
-            # An error's own words may quote the text.
-            log.error(
-                "Masking failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-            )
-            message = "Rienda could not check the request for personal data, so it was not sent. Its log has the cause."
-            raise Refusal(500, "rienda_masking_failed", message, _NO_RETRY) from None
-        return detector, work
+    def _mask_request(self, call: ModelCall, detector: "Detector", allowance: float) -> Pass:
+        work = Pass(detector, self._key(call.caller.key, call.caller.user), self._memo, allowance)
+        if call.request.previous_id:
+            chains.inherit(call, work)
+        work.mask(call.request, call.history.nodes)
+        return work
 
     async def _restore_calls(
         self, call: ModelCall, proceed: Proceed, masked: Request, answer: Answer, values: Values
@@ -169,3 +150,32 @@ class Masking:
             for each in answer.calls
             for stray in strays_in(each.arguments, self._loaded.reversible, values, was_sent)
         ]
+
+
+def _refusal_for(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, RecursionError):
+        return bad_request("The request's JSON is nested too deep to be checked for personal data.")
+    # An error's own words may quote the text.
+    log.error("Masking failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    message = "Rienda could not check the request for personal data, so it was not sent. Its log has the cause."
+    return Refusal(500, "rienda_masking_failed", message, _NO_RETRY)
+
+
+def _account_for(call: ModelCall, work: Pass) -> Values:
+    """Refuses a blocked value, counts the others, and sees to it that they are restored. Returns those that can be."""
+    detector, counts, values = work.detector, work.known.counts, work.values
+    if blocked := min(detector.blocked.intersection(counts), default=""):
+        message = f"The request holds a value of the type {blocked}, which may not be sent (`pii.entities.{blocked}`)."
+        raise Refusal(400, "rienda_pii_blocked", message, _NO_RETRY)
+    call.details["masked"] = counts
+    call.outlet.headers["x-rienda-masked"] = str(len(values))
+    if not call.request.wire.generates:
+        return {}
+    chains.keep(call, work)
+    if not detector.reversible.issuperset(counts):
+        values = {code: value for code, value in values.items() if value.type in detector.reversible}
+    if values:
+        call.outlet.rewriter = Unmasking(Restorer(_shapes(tuple(counts)), values, work.known.has_escapes))
+    return values

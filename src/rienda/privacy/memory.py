@@ -1,12 +1,13 @@
-"""Masks a request part by part. An agent resends its history, so what became of each part is remembered."""
+"""Masks a request part by part. An agent resends its history, so only its new messages are read."""
 
-from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from msgspec import Raw, Struct
 from xxhash import xxh3_64_intdigest as xxh3
 
+from rienda.core.conversation import Node
 from rienda.core.memo import Memo
+from rienda.core.request import Request
 from rienda.privacy.masker import Masker
 from rienda.privacy.values import Values
 from rienda.wire import texts
@@ -15,8 +16,11 @@ if TYPE_CHECKING:
     from rienda.privacy.detector import Detector
 
 REMEMBERED_BYTES = 24 * 2**20
-BLOCK = 12  # so many parts are also remembered together, which makes a long history's look-ups few
+NOTE = "masked"  # our name among a message's notes
 _ENTRY_BYTES, _VALUE_BYTES = 200, 600
+
+# The places of the messages that masking changed, newest first. Each is linked to the rest, so histories share them.
+Trail: TypeAlias = "tuple[int, Trail] | None"
 
 
 class Known(Struct, frozen=True, gc=False):
@@ -35,91 +39,91 @@ class Known(Struct, frozen=True, gc=False):
 
 
 class Outcome(Struct, frozen=True, gc=False):
-    """What became of one part, or of a block of them."""
+    """What became of one part."""
 
-    edited: dict[int, Raw]  # by their places in it
+    masked: Raw | None
     new: Values
     known: Known
 
 
-UNCHANGED = Outcome({}, {}, Known(0))
+UNCHANGED = Outcome(None, {}, Known(0))
 
 
-class Pass:
-    """One request's way through its parts. It may stop, and go on in another thread."""
+class TooMuchToRead(Exception):
+    """The request has more new text than the pass was allowed. What it has read is remembered."""
 
-    __slots__ = ("_allowance", "_detector", "_masker", "_memo", "_next", "_parts", "edited", "key", "known", "values")
 
-    def __init__(self, detector: "Detector", memo: Memo[int, Outcome], key: bytes, parts: list[Raw]) -> None:
-        self._detector, self._memo, self.key, self._parts = detector, memo, key, parts
-        self.known = Known(xxh3(key))
-        self.values: Values = {}
-        self.edited: dict[int, Raw] = {}
-        self._masker: Masker | None = None
-        self._next, self._allowance = 0, 0.0
+class Pass(Masker):
+    """One request's way through its parts: its opening fields, its messages, and its other fields."""
+
+    __slots__ = ("_allowance", "_memo", "known")
+
+    def __init__(self, detector: "Detector", key: bytes, memo: Memo[int, Outcome], allowance: float) -> None:
+        super().__init__(detector, key)
+        self._memo, self._allowance, self.known = memo, allowance, Known(xxh3(key, detector.salt))
 
     def inherit(self, values: Values) -> None:
-        self.values, self.known = values, self.known.and_also(values)
+        self.learn(values)
+        self.known = self.known.and_also(values)
 
-    def advance(self, allowance: float) -> bool:
-        """False if it stopped rather than read more than `allowance` new bytes."""
-        self._allowance, count = allowance, len(self._parts)
-        while (first := self._next) + BLOCK <= count:
-            if first % BLOCK:
-                finished = self._each(first - first % BLOCK + BLOCK)
-            else:
-                finished = self._block(first, xxh3(b",".join(self._parts[first : first + BLOCK]), self.known.digest))
-            if not finished:
-                return False
-        return self._each(count)
+    def mask(self, request: Request, nodes: list[Node]) -> None:
+        """The request is changed only once all of it has been read."""
+        fields, items, edited_fields = request.fields, request.items, {}
+        opening, closing = texts.text_fields(fields)
+        for name in opening:
+            edited_fields[name] = self._part(texts.field_part(fields, name), name)
+        edited_items = self._messages(items, nodes)
+        for name in closing:
+            edited_fields[name] = self._part(texts.field_part(fields, name), name)
+        for name, part in edited_fields.items():
+            if part:
+                fields[name] = texts.field_value(part)
+        for index, part in edited_items:
+            items[index] = part
 
-    def _block(self, first: int, key: int) -> bool:
+    def _messages(self, items: list[Raw], nodes: list[Node]) -> list[tuple[int, Raw]]:
+        """Each message is noted with its trail, so that a later turn passes over all that were left as they came."""
+        origin, first_new, edited = self.known.digest, len(items), []
+        trail: Trail = None
+        while first_new:
+            if (note := nodes[first_new - 1].notes.get(NOTE)) and note[0] == origin:
+                trail = note[1]
+                break
+            first_new -= 1
+        if trail:
+            edited = [(index, self._part(items[index]) or items[index]) for index in _places(trail)]
+        note = origin, trail
+        for index in range(first_new, len(items)):
+            if masked := self._part(items[index]):
+                edited.append((index, masked))
+                note = origin, (index, note[1])
+            if index:  # most conversations end at their first message
+                nodes[index].notes[NOTE] = note
+        return edited
+
+    def _part(self, part: Raw, field: str | None = None) -> Raw | None:
+        key = xxh3(part, self.known.digest + bool(field))
         if outcome := self._memo.get(key):
-            self._take(outcome, first)
-            self._next += BLOCK
-            return True
-        values_before = len(self.values)
-        if not self._each(first + BLOCK):
-            return False
-        new = dict(reversed([*islice(reversed(self.values.items()), len(self.values) - values_before)]))
-        self._keep(key, {at: self.edited[first + at] for at in range(BLOCK) if first + at in self.edited}, new)
-        return True
-
-    def _each(self, end: int) -> bool:
-        for index in range(self._next, end):
-            part = self._parts[index]
-            outcome = self._memo.get(key := xxh3(part, self.known.digest))
-            if outcome is None:
-                self._allowance -= len(part)
-                if self._allowance < 0:
-                    self._next = index
-                    return False
-                self._mask(index, key)
-            elif outcome is not UNCHANGED:
-                self._take(outcome, index)
-        self._next = end
-        return True
-
-    def _take(self, outcome: Outcome, first: int) -> None:
-        for place, part in outcome.edited.items():
-            self.edited[first + place] = part
-        if outcome.new:
-            self.values |= outcome.new
-            self.known = outcome.known
-            if self._masker:
-                self._masker.learn(outcome.new.values())
-
-    def _mask(self, index: int, key: int) -> None:
-        masker = self._masker = self._masker or Masker(self._detector, self.key, self.values)
-        masker.new = {}
-        if masked := texts.edit(self._parts[index], masker):
-            self.edited[index] = masked
-        if masker.new:
-            self.known = self.known.and_also(masker.new)
-        self._keep(key, {0: masked} if masked else {}, masker.new)
-
-    def _keep(self, key: int, edited: dict[int, Raw], new: Values) -> None:
-        if not edited and not new:
+            if outcome.new:
+                self.learn(outcome.new)
+                self.known = outcome.known
+            return outcome.masked
+        self._allowance -= len(part)
+        if self._allowance < 0:
+            raise TooMuchToRead
+        self.new = {}
+        if masked := texts.edit(part, self, field):
+            self.known = self.known.and_also(self.new) if self.new else self.known
+            if (size := len(masked) + _VALUE_BYTES * (1 + len(self.new))) < REMEMBERED_BYTES // 4:
+                self._memo.put(key, Outcome(masked, self.new, self.known), size)
+        elif len(part) > self.detector.trivial_bytes:
             self._memo.put(key, UNCHANGED, _ENTRY_BYTES)
-        elif (size := sum(map(len, edited.values())) + _VALUE_BYTES * (1 + len(new))) < REMEMBERED_BYTES // 4:
-            self._memo.put(key, Outcome(edited, new, self.known), size)
+        return masked
+
+
+def _places(trail: Trail) -> list[int]:
+    places = []
+    while trail:
+        place, trail = trail
+        places.append(place)
+    return places[::-1]

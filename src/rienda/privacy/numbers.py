@@ -2,10 +2,6 @@
 
 import re
 
-from stdnum import luhn
-from stdnum.kr import rrn
-from stdnum.us import ssn
-
 from rienda.privacy import cues, phones
 from rienda.privacy.view import Span
 
@@ -61,7 +57,7 @@ def _kind(text: str, start: int, end: int, is_part: bool = False) -> str:
         return ""  # only a label, such as "Tel.", may touch it
     if _IS_RRN(whole) and _is_rrn(whole, cue):
         return "KR_RRN"
-    if _IS_SSN(number) and (cue == cues.SSN or ("-" in number and cue not in cues.OF_THINGS and ssn.is_valid(digits))):
+    if _IS_SSN(number) and _is_ssn(number, digits, cue):
         return "US_SSN"
     if len(digits) >= 12 and _is_card(number, digits, cue, is_part):
         return "CREDIT_CARD"
@@ -71,7 +67,15 @@ def _kind(text: str, start: int, end: int, is_part: bool = False) -> str:
     return "PHONE_NUMBER" if likely or phones.is_certain(number, digits, cue) else ""
 
 
+def _is_ssn(number: str, digits: str, cue: str) -> bool:
+    from stdnum.us import ssn
+
+    return cue == cues.SSN or ("-" in number and cue not in cues.OF_THINGS and bool(ssn.is_valid(digits)))
+
+
 def _is_rrn(number: str, cue: str) -> bool:
+    from stdnum.kr import rrn
+
     if cue == cues.RRN or not number.isdigit():
         return cue == cues.RRN or len(number) > 8
     is_time = "15" <= number < "21"  # in milliseconds
@@ -79,6 +83,8 @@ def _is_rrn(number: str, cue: str) -> bool:
 
 
 def _is_card(number: str, digits: str, cue: str, is_part: bool) -> bool:
+    from stdnum import luhn
+
     grouped = bool(_IS_GROUPED_CARD(number))
     if not grouped and not number.isdigit():
         return False

@@ -2,8 +2,6 @@
 
 import re
 
-import phonenumbers
-
 from rienda.privacy import cues
 
 _IS_QUANTITY = re.compile(r"\+?\d+\.\d+|\d{1,3}(?:\.\d{1,3}){3}|.*[ .]000|1[5-9]\d{8}(?:\d{3})?|.*\.\d+ .*").fullmatch
@@ -62,6 +60,8 @@ def _is_international(number: str, digits: str) -> bool:
         return False
     if len(digits) >= 10 and not number.startswith("+ "):
         return True
+    import phonenumbers  # large, and seldom needed
+
     try:
         return phonenumbers.is_valid_number(phonenumbers.parse(number))
     except phonenumbers.NumberParseException:

@@ -25,8 +25,8 @@ def _joins(left: str, right: str) -> bool:
 class Recall:
     """A few values are searched for one by one; many, or in much text, with an automaton."""
 
-    def __init__(self) -> None:
-        self.types: dict[str, str] = {}  # by folded value; it only grows
+    def __init__(self, types: dict[str, str] | None = None) -> None:
+        self.types = types or {}  # by folded value; it only grows
         self._automaton: AhoCorasick | None = None
         self._indexed = self._searched = 0
 

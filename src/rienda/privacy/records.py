@@ -7,6 +7,7 @@ from rienda.privacy.view import Span
 
 PERSON_FIELD = "!"  # a field that holds a person's name
 MAYBE_PERSON = "?"  # one that does in some records, and holds a thing's in others
+_NAMES = PERSON_FIELD, MAYBE_PERSON
 
 _ROLES = "customer|client|patient|employee|passenger|guest|contact|recipient|sender|owner|author|holder|cardholder"
 _PERSON_KEYS = (
@@ -27,12 +28,9 @@ _COLUMNS = {
 }
 _HEADINGS = [(kind, re.compile(keys, re.IGNORECASE).fullmatch) for kind, keys in _COLUMNS.items()]
 
-_ANY_HEADING = "|".join(_COLUMNS.values())
-
-# For RE2. Each finds only the key or the heading: what follows it is read below.
+# For RE2. The first finds only the key: what follows it is read below.
 FIELD = rf"""(?i)(?:{_PERSON_KEYS}|{_MAYBE_KEYS})["'*]{{0,2}} ?[:=>]"""
 ADDRESSEE = r"""(?P<value>\p{Lu}[\pL'-]+, \p{Lu}\p{Ll}[\pL .'-]{0,30})" <[^\s<>@]+@"""  # "Surname, Name" <address>
-HEADER = rf"""(?im)(?:(?:^|[,;\t|]) *"?(?:{_ANY_HEADING})"?|: *"?(?:{_ANY_HEADING})) *(?:[,;\t|]|\r?$)"""
 
 _IS_PERSON_KEY = re.compile(_PERSON_KEYS, re.IGNORECASE).match
 _VALUE = re.compile(
@@ -55,6 +53,12 @@ _LEAD_IN = re.compile(r""".*: *(?:["'](?![^"',;]*["']))?""").match  # as in `Her
 _CELLS = {mark: re.compile(rf' *(?:"((?:[^"]|"")*)"|([^{mark}]*))[^{mark}]*[{mark}]?').finditer for mark in ",;\t|"}
 MAX_LINE = 20_000
 SAMPLE = 12
+
+
+def header(with_names: bool) -> str:
+    """For RE2: a heading that announces a column of personal data."""
+    headings = "|".join(keys for kind, keys in _COLUMNS.items() if with_names or kind not in _NAMES)
+    return rf"""(?im)(?:(?:^|[,;\t|]) *"?(?:{headings})"?|: *"?(?:{headings})) *(?:[,;\t|]|\r?$)"""
 
 
 def _is_name(value: str) -> bool:
@@ -132,7 +136,7 @@ class Tables:
             self._read_to = end
             for place, (first, last) in enumerate(_cells(text, start, end, mark)):
                 kind = kinds.get(place)
-                if kind and (_is_name if kind in (PERSON_FIELD, MAYBE_PERSON) else _IS_NUMBER)(text[first:last]):
+                if kind and (_is_name if kind in _NAMES else _IS_NUMBER)(text[first:last]):
                     cells[place].append(Span(first, last, PERSON_FIELD if kind == MAYBE_PERSON else kind))
         return [
             span

@@ -11,6 +11,7 @@ _UNDERSCORE = r"\\{0,2}_"  # Markdown escapes it, and JSON then escapes the esca
 _LONGEST = 3 * MAX_TYPE_CHARS + HASH_CHARS
 _strings = re.compile(JSON_STRING)
 _endings = re.compile(r"_(?=[A-Za-z]*\d|[a-f]{12})([0-9A-Za-z]{6,16})").finditer
+may_hold_placeholder = re.compile(r"_[0-9A-Za-z]{6}").search
 _is_hash = re.compile(f"[0-9a-f]{{{HASH_CHARS}}}", re.IGNORECASE).fullmatch
 
 

@@ -32,6 +32,8 @@ _IN_URL = r"(?i:40|2[0b]|[cd][0-9a-f]%[89ab][0-9a-f]|e[0-9a-f](?:%[89ab][0-9a-f]
 _ODD = re.compile(
     rf"""[\\%{"".join(_LOOK_ALIKES)}](?:(?<=\\)\\{{0,7}}(?:u([0-9a-fA-F]{{4}})|([nrt"/']))|(?<=%)({_IN_URL})|(?<=\\)\\{{1,7}}|(?<![\\%]))"""
 )
+# For RE2: a text without this is its own view.
+MAY_BE_ODD = rf"""[{"".join(_LOOK_ALIKES)}\x{{300}}-\x{{36f}}\x{{1100}}-\x{{1112}}]|\\[\\unrt"/']|%{_IN_URL}"""
 # As macOS writes file names, and as text copied from a PDF often comes.
 _DECOMPOSED = re.compile("[A-Za-z][\u0300-\u036f]+|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?")
 

@@ -8,8 +8,33 @@ from rienda.wire.base import Json, decode, encode
 from rienda.wire.stream import UNREADABLE, malformed
 from rienda.wire.texts import SEALED
 
-_HOLDERS = ("choices", "message", "content", "content_block", "output", "item", "part", "response")
-_TEXTS = ("content", "text", "refusal", "output_text", "instructions", "user")
+_HOLDERS = (
+    "choices",
+    "message",
+    "content",
+    "content_block",
+    "output",
+    "item",
+    "part",
+    "response",
+    "citations",
+    "citation",
+    "annotations",
+    "annotation",
+)
+_TEXTS = (
+    "content",
+    "text",
+    "refusal",
+    "output_text",
+    "instructions",
+    "user",
+    "cited_text",
+    "document_title",
+    "title",
+    "source",
+    "filename",
+)
 _TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 _ENDS_TEXT = (".done", "_stop", ".completed", ".incomplete")
 
@@ -94,7 +119,8 @@ class TextRewriter:
         if kind in _TEXT_DELTAS:
             changed = self._piece(kind, event, event, "delta")
         elif kind == "content_block_delta":
-            changed = "text" in event["delta"] and self._piece(kind, event, event["delta"], "text")
+            delta = event["delta"]
+            changed = self._piece(kind, event, delta, "text") if "text" in delta else self._whole(delta.get("citation"))
         else:
             if kind.endswith(_ENDS_TEXT):
                 self._end_all(sent)
