@@ -20,6 +20,9 @@ SAVED = {
     "tabs.tsv": "질문\t정답\tmax_cost\t비고\n¿Sí, o no?\tno\t0.5\t확인\n우편번호\t01230",
     "lines.jsonl": '\ufeff{"input": "\\u00bfSí, o no?", "expected_output": "no", "max_cost": 0.5}\r\n\r\n'
     '{"Input": "우편번호", "expected": "01230", "contains": null}',
+    "fenced.csv": f"```csv\n{CLEAN}```\n",
+    "array.jsonl": '// ours\n[\n {\n  "input": "¿Sí, o no?",\n  "expected": "no", "max_cost": 0.5\n },\n'
+    ' {"input": "우편번호", "expected": "01230"},\n]',
     "list.yaml": "- input: ¿Sí, o no?\n  expected: no\n  max_cost: 0.5\n- {input: 우편번호, expected: 01230}\n-\n",
     "whole.yml": "name: x\ncases: clean.csv\n",
 }

@@ -44,6 +44,7 @@ def test_a_long_section_repeats_its_heading(cut):
         '\ufeffname;note\r\n\r\nAna;"a, b; c"\r\n;\r\n김;\r\n',
         "name\tnote\nAna\ta, b; c\n김\t\n",
         'sep=;\nname ; note\nAna;"a, b; c"\n김\n',
+        '```csv\nname;note\nAna;"a, b; c"\n김;\n```\n',
         "name|note\rAna|a, b; c\r김|\r",
     ],
 )
@@ -57,6 +58,11 @@ def test_a_title_row_is_not_the_header(cut, title):
     assert found[0] == (f"{title.rstrip(';')}\n\nitem: pen\nprice: 1,5", "row 4")
 
 
+def test_rows_that_a_spreadsheet_pads_are_not_the_header(cut):
+    found = cut("a.csv", "Exported,2026-01-02,,\nItem,,Money,\nname,size,price,tax\npen,S,2,0.4\n")
+    assert texts(found)[-1].endswith("name: pen\nsize: S\nprice: 2\ntax: 0.4")
+
+
 def test_odd_tables_lose_nothing(cut):
     assert texts(cut("a.csv", "note\nfirst\nsecond\n")) == ["note: first", "note: second"]
     assert texts(cut("a.csv", "a,b\n1,2,3\n4,5\n")) == ["a: 1\nb: 2\n3", "a: 4\nb: 5"]
@@ -68,6 +74,10 @@ def test_odd_tables_lose_nothing(cut):
 def test_json_lines_are_records(cut):
     content = '{"q": "\\u00bfQu\\u00e9?", "a": {"n": 0, "tags": ["x", false], "none": null}}\n\n"plain \\ud83d"\n'
     assert cut("a.jsonl", content) == [("q: ¿Qué?\na.n: 0\na.tags: x\na.tags: false", "line 1"), ("plain", "line 3")]
+
+
+def test_an_array_with_one_record_a_line_is_json_lines(cut):
+    assert texts(cut("a.jsonl", '# ours\n[\n{"a": 1},\n{"a": 2}\n]\n')) == ["a: 1", "a: 2"]
 
 
 def test_html_gives_what_a_reader_sees(cut):

@@ -24,6 +24,7 @@ def read(tmp_path, text):
         f"---\n# 설정\n\n{CLEAN}\ntools:\n",
         CLEAN.replace("0.04", '"4e-2"').replace("60000", "60_000").replace("observe", "Observe"),
         '{\n\t"task_budget": {"max_estimated_cost": 0.04, "deadline_ms": 6e4},\n\t"mode": "observe"\n}',
+        CLEAN.replace("0.04", "$0,04").replace("60000", "６0 000 ms").replace("observe", "ｏｂｓｅｒｖｅ"),
         "task_budget:\n  <<: {max_estimated_cost: 0.04, deadline_ms: 1}\n  deadline_ms: 60000\nmode: observe",
     ],
 )
@@ -60,7 +61,29 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         ("models:\n  m: {fallback: [m]}", "names the model itself"),
         ("task_budget:\n\tmax_steps: 1", "Indent with spaces"),
         ("outage:\n  message: Sorry: we are down", "put quotes round a value"),
-        ("mode: observe\n---\nauth: keys", "line 2: this is not valid YAML: a second `---`"),
+        (
+            "mode: observe\n---\nauth: keys",
+            "line 2: this is not valid YAML: but found another document. A second `---`",
+        ),
+        ("task_budget: {deadline_ms: 60.000}", "is 60.000, which could be thousands or decimals"),
+        ("task_budget:\n  max_estimated_cost: 1,500", "could be thousands or decimals"),
+        ("task_budget: {deadline_ms: 60s}", "must be a whole number"),
+        ("task_budget: {max_estimated_cost: 0,5}", "a comma ends a value"),
+        ("task_budget: {max_steps:2}", "Put a space after the colon"),
+        ("max_steps: 3", "It belongs under `task_budget`."),
+        ("approval: true", "It belongs under `tools.NAME`."),
+        ("pii: false", "such as {enabled: …}"),
+        ("pii:\n  allow: Ada Lovelace, Alan Turing", "must be a list, such as [one, another]"),
+        (
+            "pii:\n  entities:\n    BADGE:\n      pattern: “B-[0-9]+”",
+            "line 4: `pii.entities.BADGE.pattern` is in curly",
+        ),
+        ("tools:\n  “refund”: {approval: true}", "is in curly quotes"),
+        ('pii: {entities: {BADGE: {pattern: "B-\\d+"}}}', "Put single quotes"),
+        ("mode:\xa0observe\nauth: keys", "Line 1 has a no-break space"),
+        ("task_budget:\n\xa0\xa0max_steps: 3", "Line 2 has a no-break space"),
+        ("```yaml\nmode: observe\n```", "Line 1 is a Markdown code fence"),
+        ('{\n// ours\n"mode": "observe"}', "Line 2 is a comment"),
         ("providers:\n  a: {}", "needs `base_url`"),
         ("models:\n  m: {provider: opnai}", "line 2: `models.m.provider` names no provider. Did you mean `openai`?"),
         ("models:\n  m: {price: {input: 1}}", "needs `output`"),
@@ -79,6 +102,16 @@ def test_a_fault_is_named_with_its_line(tmp_path, text, message):
 @pytest.mark.parametrize("message", ["Back soon 🙏 잠시만요", r"\ud83d\ude4f"])
 def test_json_keeps_its_escapes(tmp_path, message):
     assert read(tmp_path, json.dumps({"outage": {"message": message}})).outage.message == message
+
+
+def test_one_name_is_a_list_of_one(tmp_path):
+    assert read(tmp_path, "models: {big: {fallback: small}, small: {}}").models["big"].fallback == ("small",)
+
+
+def test_the_file_may_end_in_yml(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "rienda.yml").write_text(CLEAN)
+    assert load_policy().task_budget.max_estimated_cost == 0.04
 
 
 def test_only_a_written_null_lifts_a_limit(tmp_path):

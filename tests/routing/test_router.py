@@ -183,7 +183,7 @@ def test_a_spreadsheet_gives_the_same_router(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (lines(outcomes()) + '{"prompt": "a", "weak_ok": true}', "line 41: Object missing required field `strong_ok`"),
+        (lines(outcomes()) + '{"prompt": "a", "weak_ok": true}', "line 41: this row has no `strong_ok`"),
         (lines(outcomes()) + "{", "line 41"),
         (lines(outcomes()[:3]), "has 3 examples"),
         (lines(row | {"weak_ok": True} for row in outcomes()), "nothing to learn"),

@@ -103,16 +103,16 @@ def train(policy: Policy, file: Path, out: Path, weak_cost: float, as_json: bool
 def score(policy: Policy, path: Path | None, as_json: bool) -> None:
     """Turn each {"prompt": …} line of standard input into {"score": …}, higher for the strong model."""
     embedding.check(policy)
-    from rienda.routing.examples import Prompt, embed, json_lines
+    from rienda.routing.examples import embed, read_prompts
     from rienda.routing.router import load
 
     trained = load(policy, path)
     size = 1 if sys.stdin.isatty() else BATCH  # asked now, since reading to the end closes the input
-    prompts = json_lines(Prompt, io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace"), "Standard input")
+    prompts = read_prompts(io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace"), "Standard input")
 
     async def run() -> None:
         async with _services(policy) as services:
-            while batch := [row.prompt for row in islice(prompts, size)]:
+            while batch := list(islice(prompts, size)):
                 for value in trained.scores(batch, await embed(services, batch)).tolist():
                     emit({"score": round(value, 6)})
                 sys.stdout.flush()

@@ -10,14 +10,13 @@ from msgspec import Struct
 
 from rienda.core.conversation import ToolCall
 from rienda.core.money import Nano, nano, show_money
-from rienda.evals.texts import NOT_JSON, as_json, as_text, plain, same, same_value, short
+from rienda.evals.texts import NOT_JSON, as_json, as_text, same, same_value, short
 from rienda.policy.section import Dollars, Share
+from rienda.policy.spelling import number, plain, yes_or_no
 
 Status = Literal["pass", "fail", "error"]
 
 THRESHOLDS = {"g_eval": 0.7, "task_completion": 0.8}
-_YES = ("true", "yes", "y", "x", "1", "sí", "si", "verdadero", "예", "네")
-_NO = ("false", "no", "n", "0", "falso", "아니오", "아니요")
 
 
 class Check(Struct, frozen=True):
@@ -81,14 +80,10 @@ def _patterns(cell: Any) -> list[str]:
 
 
 def _number(cell: Any) -> float:
-    if isinstance(cell, str):
-        text = re.sub(r"\s|^(us)?\$|\$$|ms$", "", plain(cell))
-        if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
-            raise ValueError(f"is {cell}, which could be thousands or decimals. Write it without the separator.")
-        cell = text.replace(",", ".")
+    value = number(cell) if isinstance(cell, str) else cell
     try:
-        return msgspec.convert(float(cell), Dollars)
-    except (msgspec.ValidationError, ValueError, TypeError):
+        return msgspec.convert(value, Dollars)
+    except msgspec.ValidationError:
         raise ValueError("must be a number, such as 0.01 or 1500.") from None
 
 
@@ -123,9 +118,9 @@ def _rubrics(kind: str, cell: Any) -> list[Rubric]:
     rubrics = []
     for item in _listed(cell):
         given, word = _structured(item), plain(as_text(item))
-        if word in _NO:
+        if (asked := yes_or_no(word)) is False:
             continue
-        if word in _YES:
+        if asked:
             given = {}
         elif re.fullmatch(r"[\d.,]+", word):
             given = {"threshold": _number(word)}

@@ -8,9 +8,10 @@ from rienda.core.call import Caller
 from rienda.core.errors import SetupError
 from rienda.core.request import Request
 from rienda.evals.checks import READERS, Output
-from rienda.evals.rows import FIELDS, simple
+from rienda.evals.columns import PARTS
 from rienda.evals.suite import Case, Suite
 from rienda.evals.trial import Trials
+from rienda.policy.spelling import snake_case
 from rienda.wire.prompted import ToolOffer, add_question, name_prompt
 
 
@@ -38,8 +39,9 @@ class PromptFacts(NamedTuple):
 
 def matched(case: Case, names: Collection[str]) -> dict[str, Any]:
     """The case's variables under these names, however its columns spell them."""
-    given = {simple(name): value for name, value in case.variables.items()} | case.variables
-    return {name: given[key] for name in names if (key := name if name in given else simple(name)) in given}
+    given = {snake_case(name): value for name, value in case.variables.items()} | case.variables
+    keys = {name: name if name in given else snake_case(name) for name in names}
+    return {name: given[key] for name, key in keys.items() if key in given}
 
 
 class ModelSubject:
@@ -60,10 +62,9 @@ class ModelSubject:
         values |= {name: "" for name in prompt.required & values.keys() if values[name] is None}  # an empty cell
         free = sorted(prompt.variables - values.keys())
         unfilled = [name for name in free if name in prompt.required]
-        places = [
-            name for like in (simple(case.input_name), "user_input", "input") for name in free if simple(name) == like
-        ]
-        places += [name for name in unfilled if len(unfilled) == 1 or FIELDS.get(simple(name)) == "input"]
+        usual = snake_case(case.input_name), "user_input", "input"
+        places = [name for like in usual for name in free if snake_case(name) == like]
+        places += [name for name in unfilled if len(unfilled) == 1 or PARTS.get(snake_case(name)) == "input"]
         if places and case.input is not None:
             return values | {places[0]: case.input}, None
         return values, case.input
@@ -88,12 +89,12 @@ def tools_of(suite: Suite) -> list[ToolOffer]:
 
 def unused_columns(suite: Suite, subject: Subject) -> list[str]:
     """Raises if one looks like a misspelt check, which would otherwise never fail."""
-    taken = {simple(name) for name in subject.variables}
+    taken = {snake_case(name) for name in subject.variables}
     lines = {name: case.line for case in reversed(suite.cases) for name in case.variables}
-    unused = [name for name in lines if simple(name) not in taken]
+    unused = [name for name in lines if snake_case(name) not in taken]
     for name in unused:
-        close = get_close_matches(simple(name), [*READERS, "expected", "input"], 1, 0.78)
-        if close and simple(name) not in FIELDS:
+        close = get_close_matches(snake_case(name), [*READERS, "expected", "input"], 1, 0.78)
+        if close and snake_case(name) not in PARTS:
             raise SetupError(
                 f"{suite.cases_path}, line {lines[name]}: `{name}` is neither a check nor a variable of "
                 f"{subject.label}. Did you mean `{close[0]}`?"

@@ -12,10 +12,12 @@ from xxhash import xxh3_64_hexdigest
 
 from rienda.core.errors import SetupError
 from rienda.evals.checks import READERS, THRESHOLDS, Check, Rubric
-from rienda.evals.rows import FIELDS, Row, csv_rows, json_rows, simple
+from rienda.evals.columns import PARTS
 from rienda.evals.texts import as_json, as_text, short
-from rienda.policy.reader import Reader
+from rienda.policy.reader import MAX_FILE_MB, Reader
+from rienda.policy.rows import TABLE_SUFFIXES, Row, csv_rows, json_rows, read_text
 from rienda.policy.section import Dollars, Section, Share, nearest
+from rienda.policy.spelling import snake_case
 from rienda.wire.prompted import ToolOffer
 
 MAX_CASES = 100_000
@@ -83,7 +85,7 @@ def load_suite(path: Path, **overrides: Any) -> Suite:
         bare = isinstance(reader.value, list)
         settings = SuiteSettings(cases=reader.value) if bare else reader.value
         for heading, cell in settings.checks.items():
-            if (kind := FIELDS.get(simple(heading))) not in READERS:
+            if (kind := PARTS.get(snake_case(heading))) not in READERS:
                 reader.fail(("checks", heading), f"is not a check. {nearest(heading, READERS)}")
             shared += _checks(kind, cell, f"{path}, line {reader.line(('checks', heading))}: `{heading}`")
         if isinstance(settings.cases, str):
@@ -106,10 +108,10 @@ def load_suite(path: Path, **overrides: Any) -> Suite:
 
 
 def _rows(path: Path) -> Iterable[Row]:
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        return csv_rows(path)
+    if path.suffix.lower() in (*TABLE_SUFFIXES, ".txt"):
+        return csv_rows(read_text(path, MAX_FILE_MB), path, PARTS, "input,expected")
     if path.suffix.lower() in (".jsonl", ".ndjson"):
-        return json_rows(path)
+        return json_rows(read_text(path, MAX_FILE_MB), path)
     raise SetupError(
         f"{path} is no suite: its name must end in .yaml, .csv or .jsonl. Save a spreadsheet as CSV UTF-8."
     )
@@ -126,10 +128,10 @@ def _checks(kind: str, cell: Any, where: str) -> list[Check]:
 
 def _case(path: Path, row: Row, shared: list[Check], match: Match) -> Case:
     case, where = Case(row[0]), f"{path}, line {row[0]}:"
-    names = [simple(heading) for heading, _ in row[1]]
+    names = [snake_case(heading) for heading, _ in row[1]]
     chosen = {part: _column(part, names, where) for part in ("id", "input", "expected")}
     for name, (heading, cell) in zip(names, row[1], strict=True):
-        part = FIELDS.get(name)
+        part = PARTS.get(name)
         if part in READERS:
             case.checks += _checks(part, cell, f"{where} `{heading}`")
         elif part == "variables":
@@ -159,8 +161,8 @@ def _case(path: Path, row: Row, shared: list[Check], match: Match) -> Case:
 
 def _column(part: str, names: list[str], where: str) -> str | None:
     """Of the headings that could mean this part, its own name comes first, then those most like it."""
-    for name in FIELDS:
-        if FIELDS[name] == part and name in names:
+    for name in PARTS:
+        if PARTS[name] == part and name in names:
             if names.count(name) > 1:
                 raise SetupError(f"{where} `{name}` is given twice.")
             return name
@@ -176,7 +178,7 @@ def _name_cases(path: Path, cases: list[Case]) -> None:
     lines: dict[str, int] = {}
     repeats = Counter[str]()
     for case in cases:
-        asked = [case.input, {simple(name): value for name, value in case.variables.items() if value is not None}]
+        asked = [case.input, {snake_case(name): value for name, value in case.variables.items() if value is not None}]
         case.digest = _digest([asked, case.expected, sorted(case.checks, key=lambda check: check.kind)])
         case.label = case.id or short(case.input or case.question, 60)
         if not case.id:

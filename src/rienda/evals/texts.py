@@ -1,7 +1,6 @@
 """When two answers say the same, and how one is shown to a judge or a person."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,16 +8,11 @@ from typing import Any
 import msgspec
 
 from rienda.core.conversation import ToolCall
+from rienda.policy.spelling import plain
 
 NOT_JSON = object()
 
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE).fullmatch
-
-
-def plain(text: str) -> str:
-    """Without differences of letter case, spacing, Unicode form or the shape of quotes."""
-    folded = unicodedata.normalize("NFKC", text).casefold()
-    return " ".join(folded.translate({0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"'}).split())
 
 
 def as_json(text: str) -> Any:

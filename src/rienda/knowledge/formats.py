@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rienda.knowledge.passages import Block
+from rienda.policy.rows import FENCE, TABLE_SUFFIXES
 
 MB = 1 << 20
 MAX_FILE_MB = 2000
@@ -49,7 +50,7 @@ def _lines(path: Path, encoding: str) -> Iterator[str]:
     with path.open(encoding=encoding) as file:
         while line := file.readline(MAX_LINE_CHARS + 1):
             if "\0" in line:
-                raise UnicodeError
+                raise Unreadable("has a NUL character. If it is UTF-16, give --encoding utf-16-le; else remove the NUL")
             if len(line) > MAX_LINE_CHARS:
                 raise Unreadable(f"has a line of over {MAX_LINE_CHARS:,} characters")
             yield line
@@ -144,19 +145,26 @@ def _table(path: Path, encoding: str) -> Iterator[Block]:
     """A row is a record of `column: value` lines. Rows above the header, such as a title, are its heading."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARS))
     sample = list(islice(filter(str.strip, _lines(path, encoding)), SAMPLED_ROWS))
-    delimiter, width = max(((each, _usual_width(sample, each)) for each in "\t;,|"), key=lambda pair: pair[1])
+    delimiter = max("\t;,|", key=lambda each: _usual_width(sample, each))
+    _, width = _usual_width(sample, delimiter)
+    # A spreadsheet pads a title, or a row that groups the columns, to the table's width.
+    most_filled = max(
+        [sum(map(bool, row)) for row in csv.reader(sample, delimiter=delimiter) if len(row) == width] or [0]
+    )
     header: list[str] = []
     has_records = False
     for number, row in enumerate(csv.reader(_lines(path, encoding), delimiter=delimiter, strict=True), 1):
         cells = [cell.strip() for cell in row]
         filled = [*filter(None, cells)]
-        if header and filled:
+        if not filled or (len(cells) == 1 and cells[0].startswith(FENCE)):
+            continue
+        if header:
             names, has_records = header + [""] * len(cells), True
             lines = (f"{name}: {cell}" if name else cell for name, cell in zip(names, cells, strict=False) if cell)
             yield Block("\n".join(lines), "record", f"row {number}")
-        elif filled and len(filled) >= min(width[1], 2) and len(cells) >= width[1]:
+        elif len(cells) >= width and len(filled) > most_filled / 2:
             header = cells
-        elif filled and filled[0].lower()[:4] != "sep=":  # Excel's own note of the separator
+        elif filled[0].lower()[:4] != "sep=":  # Excel's own note of the separator
             yield Block(" ".join(filled), "heading", f"row {number}")
     if not has_records:
         yield Block(" | ".join(header))
@@ -170,12 +178,15 @@ def _usual_width(lines: Iterable[str], delimiter: str) -> tuple[int, int]:
 
 
 def _json_lines(path: Path, encoding: str) -> Iterator[Block]:
+    """Comments are passed over, and so are the brackets and commas of an array that has one record a line."""
     for number, line in enumerate(_lines(path, encoding), 1):
+        record = line.strip().removesuffix(",")
+        if record in ("", "[", "]") or record.startswith(("#", "//", FENCE)):
+            continue
         try:
-            if not line.isspace():
-                yield Block("\n".join(_flat(json.loads(line), "")), "record", f"line {number}")
+            yield Block("\n".join(_flat(json.loads(record), "")), "record", f"line {number}")
         except json.JSONDecodeError as error:
-            raise Unreadable(f"is not JSON on line {number}: {error.msg}") from None
+            raise Unreadable(f"is not JSON on line {number}: {error.msg}. Save it with one record a line") from None
 
 
 def _flat(value: object, name: str) -> Iterator[str]:
@@ -199,7 +210,7 @@ READERS: dict[str, Callable[[Path, str], Iterator[Block]]] = {
     **dict.fromkeys((".txt", ".text", ".rst"), _text),
     **dict.fromkeys((".md", ".markdown", ".mdx"), _markdown),
     **dict.fromkeys((".html", ".htm"), _html),
-    **dict.fromkeys((".csv", ".tsv"), _table),
+    **dict.fromkeys(TABLE_SUFFIXES, _table),
     **dict.fromkeys((".jsonl", ".ndjson"), _json_lines),
     ".pdf": _pdf,
     ".docx": _word,

@@ -1,9 +1,7 @@
 """Reads a YAML or JSON file into typed sections, and says on which line a fault is."""
 
-import json
 import re
-from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Generic, NoReturn, TypeVar
@@ -13,11 +11,12 @@ import yaml
 from msgspec import inspect
 
 from rienda.core.errors import SetupError
+from rienda.policy import spelling, syntax
 from rienda.policy.section import BadSetting, Place, nearest
 
 T = TypeVar("T")
 
-MAX_FILE_BYTES = 16 * 2**20
+MAX_FILE_MB = 16
 MAX_VALUES = 1_000_000  # aliases can make a small file huge
 MAX_DEPTH = 64
 
@@ -25,7 +24,8 @@ _type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 _MAPPINGS, _LISTS = (inspect.StructType, inspect.DictType), (inspect.ListType, inspect.VarTupleType)
 # Anything else stays text, where YAML 1.1 would read `no` as false, `0123` as 83 and `12:30` as 750.
 _AS_IN_JSON = re.compile(r"(?i)true|false|-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?").fullmatch
-_ESCAPES = re.compile(rb"(?i)\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})").sub
+_CURLY_QUOTED = re.compile("“[^“”]*”|‘[^‘’]*’").fullmatch
+_ONE_WORD = re.compile(r"[^\s,;]+").fullmatch
 _WANTED = {
     inspect.StructType: "a mapping of settings",
     inspect.DictType: "a mapping",
@@ -36,24 +36,6 @@ _WANTED = {
     inspect.BoolType: "true or false",
     inspect.StrType: "text",
 }
-
-
-def _joined_escapes(source: bytes) -> bytes:
-    """JSON writes an emoji as two escapes, which YAML refuses."""
-    if not source.removeprefix(BOM_UTF8).lstrip().startswith((b"{", b"[")):
-        return source
-    return _ESCAPES(lambda found: b"\\U%08x" % ord(json.loads(b'"%s"' % found[0])) if found[1] else found[0], source)
-
-
-def _explain(error: yaml.MarkedYAMLError) -> str:
-    problem = str(error.problem)
-    if "cannot start any token" in problem or "tab character" in problem:
-        return f"{problem}. Indent with spaces, not tabs, and put quotes round a value that begins with @, ` or %"
-    if "another document" in problem:
-        return "a second `---` starts another document, and only one is read"
-    if "mapping values are not allowed" in problem:
-        return f"{problem}. Check the indentation, and put quotes round a value that holds `: `"
-    return problem
 
 
 def _bare(kind: inspect.Type) -> inspect.Type:
@@ -70,6 +52,33 @@ def describe(kind: inspect.Type, bounds: bool = True) -> str:
     return _WANTED.get(type(kind), "empty")
 
 
+def _contents(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            source = file.read(MAX_FILE_MB * 2**20 + 1)
+    except OSError as error:
+        raise SetupError(f"Can't read {path}: {error.strerror}.") from None
+    if len(source) > MAX_FILE_MB * 2**20:
+        raise SetupError(f"{path} is over {MAX_FILE_MB} MB.")
+    return source
+
+
+def _homes(kind: inspect.Type, name: str, above: str = "") -> list[str]:
+    """The sections below `kind` that have a setting of this name."""
+    if isinstance(kind, inspect.DictType):
+        return _homes(kind.value_type, name, f"{above}NAME.")
+    if not isinstance(kind, inspect.StructType):
+        return []
+    own = [f"`{above[:-1]}`" for field in kind.fields if field.encode_name == name and above]
+    return own + [home for field in kind.fields for home in _homes(field.type, name, f"{above}{field.encode_name}.")]
+
+
+def _example(kind: inspect.Type) -> str:
+    if isinstance(kind, inspect.StructType):
+        return f", such as {{{kind.fields[0].encode_name}: …}}"
+    return ", such as [one, another]" if isinstance(kind, _LISTS) else ""
+
+
 class Reader(Generic[T]):
     """`value` is the file's contents. `fail` reports a fault that is found later, at its line."""
 
@@ -79,23 +88,8 @@ class Reader(Generic[T]):
         self._lines: dict[Place, int] = {}
         self._values = 0
         self._yaml = yaml.constructor.SafeConstructor()
-        try:
-            if source is None:
-                with path.open("rb") as file:
-                    source = file.read(MAX_FILE_BYTES + 1)
-            if len(source) > MAX_FILE_BYTES:
-                raise SetupError(f"{path} is over {MAX_FILE_BYTES // 2**20} MB.")
-            root = yaml.compose(_joined_escapes(source), yaml.CSafeLoader) or yaml.ScalarNode(
-                "tag:yaml.org,2002:null", ""
-            )
-            self.value: T = self._read(root, _type_info(kind), ())
-        except OSError as error:
-            raise SetupError(f"Can't read {path}: {error.strerror}.") from None
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise SetupError(f"{path}, line {line}: this is not valid YAML: {_explain(error)}.") from None
-        except yaml.YAMLError:
-            raise SetupError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+        self._kind, self._source = _type_info(kind), _contents(path) if source is None else source
+        self.value: T = self._read(syntax.parse(path, self._source), self._kind, ())
 
     def states(self, place: Place) -> bool:
         """Whether the file has this setting, as against leaving it to its default."""
@@ -112,6 +106,7 @@ class Reader(Generic[T]):
         self._values += 1
         if self._values > MAX_VALUES or len(place) > MAX_DEPTH:
             self.fail(place[:3], "is too large or too deep, once its aliases are followed.")
+        self._refuse_curly_quotes(node, place)
         choices = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
         if node.tag.endswith(":null"):
             if not node.value and isinstance(_bare(choices[0]), inspect.IntType | inspect.FloatType):
@@ -127,10 +122,17 @@ class Reader(Generic[T]):
                 return self._mapping(node, choice, place)
             if isinstance(node, yaml.SequenceNode) and (anything or isinstance(choice, _LISTS)):
                 return self._list(node, choice, place)
-            if isinstance(node, yaml.ScalarNode) and (value := self._scalar(node, choice)) is not None:
+            if isinstance(node, yaml.ScalarNode) and (value := self._scalar(node, choice, place)) is not None:
                 return value
-        wanted = " or ".join(describe(choice) for choice in choices if not isinstance(choice, inspect.NoneType))
-        self.fail(place, f"must be {wanted}.")
+        if isinstance(choices[0], _LISTS) and isinstance(node, yaml.ScalarNode) and _ONE_WORD(node.value):
+            return self._list(yaml.SequenceNode("", [node]), choices[0], place)  # `fallback: small`
+        wanted = [describe(each) + _example(each) for each in choices if not isinstance(each, inspect.NoneType)]
+        self.fail(place, f"must be {' or '.join(wanted)}.{syntax.slip(self._source)}")
+
+    def _refuse_curly_quotes(self, node: yaml.Node, place: Place) -> None:
+        """YAML would keep them, and a pattern or a tool's name would then never match."""
+        if isinstance(node, yaml.ScalarNode) and not node.style and _CURLY_QUOTED(node.value):
+            self.fail(place, "is in curly quotes. Make them straight or, to keep them, put straight ones round them.")
 
     def _list(self, node: yaml.SequenceNode, kind: inspect.Type, place: Place) -> Any:
         items = []
@@ -146,6 +148,7 @@ class Reader(Generic[T]):
             if not isinstance(key, yaml.ScalarNode):
                 self.fail(place, "has a key that is not text. Put quotes round a value that begins with `{`.")
             self._lines[*place, key.value] = key.start_mark.line + 1
+            self._refuse_curly_quotes(key, (*place, key.value))
             if key.value in entries:
                 self.fail((*place, key.value), "is set twice.")
             if key.tag.endswith(":merge"):
@@ -166,7 +169,7 @@ class Reader(Generic[T]):
         fields = {field.encode_name: field for field in kind.fields}
         for name in entries:
             if name not in fields:
-                self.fail((*place, name), f"is not a setting. {nearest(name, fields)}")
+                self.fail((*place, name), f"is not a setting.{syntax.slip(self._source) or self._advice(name, fields)}")
         for name, field in fields.items():
             if field.required and name not in entries:
                 self.fail(place, f"needs `{name}`.")
@@ -180,25 +183,41 @@ class Reader(Generic[T]):
         except ValueError as error:
             self.fail(place, str(error))
 
-    def _scalar(self, node: yaml.ScalarNode, kind: inspect.Type) -> Any:
+    def _advice(self, name: str, names: Collection[str]) -> str:
+        """On a key that isn't one of `names`."""
+        if ":" in name:
+            return " Put a space after the colon."
+        if name.isdigit():
+            return " Between braces a comma ends a value, so write numbers as 0.5 and 60000."
+        if homes := _homes(self._kind, name):
+            return f" It belongs under {' or '.join(homes)}."
+        return f" {nearest(name, names)}"
+
+    def _scalar(self, node: yaml.ScalarNode, kind: inspect.Type, place: Place) -> Any:
         """None if it doesn't fit. Where text is wanted, `off` and `1.20` are taken as they were typed."""
         text = node.value
         try:
             if isinstance(kind, inspect.AnyType):
                 return self._yaml.construct_object(node) if _AS_IN_JSON(text) else text
             if isinstance(kind, inspect.BoolType):
-                return self._yaml.bool_values.get(text.lower())
+                return self._yaml.bool_values.get(text.lower(), spelling.yes_or_no(text))
             if isinstance(kind, inspect.LiteralType):
-                return next((value for value in kind.values if str(value).lower() == text.lower()), None)
+                return next((value for value in kind.values if value == spelling.plain(text)), None)
             if isinstance(kind, inspect.StrType) and not node.tag.endswith(":null"):
                 return msgspec.convert(text, _constrained(str, pattern=kind.pattern, min_length=kind.min_length))
             if isinstance(kind, inspect.IntType | inspect.FloatType):
-                number = int if isinstance(kind, inspect.IntType) else float
-                bounds = _constrained(number, ge=kind.ge, gt=kind.gt, le=kind.le, lt=kind.lt)
-                return msgspec.convert(float(text), bounds, strict=False)
+                whole = isinstance(kind, inspect.IntType)
+                bounds = _constrained(int if whole else float, ge=kind.ge, gt=kind.gt, le=kind.le, lt=kind.lt)
+                return msgspec.convert(self._number(text, whole, place), bounds, strict=False)
         except (msgspec.ValidationError, ValueError):
             pass
         return None
+
+    def _number(self, text: str, whole: bool, place: Place) -> float | None:
+        try:
+            return spelling.number(text, point_is_decimal=not whole)  # nobody writes 60.000 for 60 ms
+        except ValueError as error:
+            self.fail(place, str(error))
 
 
 def _constrained(base: type, **bounds: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import TYPE_CHECKING, Literal, NoReturn
 
 from rienda.core.errors import SetupError
 from rienda.policy.alerts import Alerts
@@ -14,11 +14,13 @@ from rienda.policy.models import BUILT_IN, Model, Provider
 from rienda.policy.outage import Context, Outage
 from rienda.policy.pii import Pii
 from rienda.policy.prompts import Evals
-from rienda.policy.reader import Reader
 from rienda.policy.section import BadSetting, Place, Positive, Section, nearest
 from rienda.policy.stores import Stores
 from rienda.policy.telemetry import Telemetry
 from rienda.policy.tools import Approvals, McpServer, Tool
+
+if TYPE_CHECKING:
+    from rienda.policy.reader import Reader
 
 UNLISTED = Model()
 
@@ -96,7 +98,7 @@ class Settings(Section, frozen=True, kw_only=True):
 class Policy(Settings, frozen=True, kw_only=True):
     """The settings, and where they came from."""
 
-    source: Reader[Settings] | None = None
+    source: "Reader[Settings] | None" = None
 
     @property
     def file(self) -> Path | None:

@@ -1,20 +1,18 @@
 """Reads prompts and their outcomes, and scores or learns from them."""
 
-import csv
-import gzip
-import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any
 
-import msgspec
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from rienda import embedding
 from rienda.core.call import Caller
 from rienda.core.errors import SetupError
+from rienda.policy.rows import TABLE_SUFFIXES, Row, csv_rows, json_rows, read_text
+from rienda.policy.spelling import number, snake_case, yes_or_no
 from rienda.routing.router import Router, embedder_name
 from rienda.routing.shape import shorten
 from rienda.routing.training import Curve, curve, train
@@ -22,58 +20,51 @@ from rienda.services import Services
 
 LEAST_EXAMPLES = 20
 MAX_EXAMPLES = 50_000
+MAX_FILE_MB = 1000
 
-Outcome = bool | Annotated[float, Meta(ge=0, le=1)]
 
-
-class Prompt(Struct):
+class Example(Struct):
     prompt: str
+    weak_ok: float
+    strong_ok: float
 
 
-class Example(Prompt):
-    weak_ok: Outcome
-    strong_ok: Outcome
+def _cell(row: Row, name: str, source: object) -> Any:
+    line, cells = row
+    for heading, cell in cells:
+        if snake_case(heading) == name and cell is not None:
+            return cell
+    raise SetupError(f"{source}, line {line}: this row has no `{name}`.")
 
 
-Row = TypeVar("Row", bound=Prompt)
+def _prompt(row: Row, source: object) -> str:
+    if not isinstance(prompt := _cell(row, "prompt", source), str):
+        raise SetupError(f"{source}, line {row[0]}: `prompt` must be text.")
+    return prompt
 
 
-def _convert(kind: type[Row], row: Any, where: str) -> Row:
-    try:
-        return msgspec.convert(msgspec.json.decode(row) if isinstance(row, str) else row, kind, strict=False)
-    except (msgspec.DecodeError, msgspec.ValidationError, RecursionError) as error:
-        raise SetupError(f"{where}: {error}. A row needs {', '.join(kind.__struct_fields__)}.") from None
+def _outcome(row: Row, name: str, source: object) -> float:
+    text = str(_cell(row, name, source))
+    answer = yes_or_no(text)
+    score = number(text.replace(",", "."), point_is_decimal=True) if answer is None else float(answer)
+    if score is None or not 0 <= score <= 1:
+        raise SetupError(f"{source}, line {row[0]}: `{name}` must be true, false or a score from 0 to 1.")
+    return score
 
 
-def json_lines(kind: type[Row], lines: Iterable[str], source: object) -> Iterator[Row]:
-    return (_convert(kind, line, f"{source}, line {number}") for number, line in enumerate(lines, 1) if line.strip())
-
-
-def _table(text: str, source: Path) -> Iterator[Example]:
-    """CSV as spreadsheets save it: any usual separator, headings in any case, and perhaps a title above them."""
-    csv.field_size_limit(len(text) + 1)
-    for separator in ",;\t":
-        rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
-        for row in rows:
-            headings = [cell.strip().lower().replace(" ", "_") for cell in row]
-            if set(Example.__struct_fields__) <= set(headings):
-                for cells in filter(lambda cells: "".join(cells).strip(), rows):
-                    named = {
-                        name: cell if name == "prompt" else cell.strip().lower().replace(",", ".")
-                        for name, cell in zip(headings, cells, strict=False)
-                    }
-                    yield _convert(Example, named, f"{source}, line {rows.line_num}")
-                return
-    raise SetupError(f"{source} has no row with the headings prompt, weak_ok and strong_ok.")
+def read_prompts(lines: Iterable[str], source: object) -> Iterator[str]:
+    """Of JSON Lines, each as soon as its line is there."""
+    for line, text in enumerate(lines, 1):
+        yield from (_prompt(row, source) for row in json_rows(text, source, line))
 
 
 def read_examples(path: Path) -> list[Example]:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            is_table = not {".csv", ".tsv"}.isdisjoint(map(str.lower, path.suffixes))
-            examples = list(_table(file.read(), path) if is_table else json_lines(Example, file, path))
-    except (OSError, EOFError, UnicodeDecodeError) as error:
-        raise SetupError(f"Can't read {path}: {error}.") from None
+    text, names = read_text(path, MAX_FILE_MB), Example.__struct_fields__
+    is_table = any(suffix.lower() in TABLE_SUFFIXES for suffix in path.suffixes)
+    examples = [
+        Example(_prompt(row, path), _outcome(row, "weak_ok", path), _outcome(row, "strong_ok", path))
+        for row in (csv_rows(text, path, names, ",".join(names)) if is_table else json_rows(text, path))
+    ]
     if not LEAST_EXAMPLES <= len(examples) <= MAX_EXAMPLES:
         raise SetupError(f"{path} has {len(examples):,} examples. It takes {LEAST_EXAMPLES} to {MAX_EXAMPLES:,}.")
     if len({example.strong_ok - example.weak_ok for example in examples}) == 1:

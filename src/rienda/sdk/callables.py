@@ -14,10 +14,10 @@ from rienda.core.conversation import ToolCall
 from rienda.core.errors import SetupError
 from rienda.core.money import nano, show_money
 from rienda.evals.checks import Output
-from rienda.evals.rows import simple
 from rienda.evals.subjects import NoAnswer, matched
 from rienda.evals.suite import Case, Suite
 from rienda.evals.texts import as_text, short
+from rienda.policy.spelling import snake_case
 from rienda.sdk.context import Daemons
 from rienda.sdk.runs import Run
 
@@ -70,8 +70,8 @@ class FunctionSubject:
             raise NoAnswer(f"The evaluation has spent its {show_money(cap)}.")
         keywords = matched(case, self._names[case.input is not None :])
         if self.takes_others:
-            taken = {simple(name) for name in self._names}
-            keywords |= {name: value for name, value in case.variables.items() if simple(name) not in taken}
+            taken = {snake_case(name) for name in self._names}
+            keywords |= {name: value for name, value in case.variables.items() if snake_case(name) not in taken}
         given = {name: value for name, value in keywords.items() if value is not None}
         async with Run() as run:
             started = time.perf_counter()

@@ -9,7 +9,7 @@ from msgspec import structs
 from rienda.core.run import Limits
 from rienda.policy import Policy, load_policy
 from rienda.policy.budgets import TaskBudget
-from rienda.policy.load import DEFAULT_FILE
+from rienda.policy.load import default_file
 from rienda.policy.schema import Settings
 from rienda.policy.tools import Tool
 
@@ -42,7 +42,7 @@ def _file(path: str | os.PathLike[str]) -> File:
 def ambient() -> Source:
     """$RIENDA_CONFIG, else ./rienda.yaml, else the defaults."""
     named = os.environ.get("RIENDA_CONFIG")
-    file = _file(named or DEFAULT_FILE)
+    file = _file(named or default_file())
     # `rienda run` names its file if it has one, and the run's ledger is there, whichever folder we have moved to.
     if named or (file.version and not os.environ.get("RIENDA_RUN")):
         return Source(file)
