@@ -21,6 +21,16 @@ FRESH_FOR_S = 3600
 _NEWER_LIMIT_FIELD = re.compile(r"https://api\.openai\.com|\S*\.azure\.com|\S* (o\d|gpt-[5-9])").match
 
 
+def endpoint_of(policy: Policy, provider_name: str, caller: Caller) -> tuple[str, str | None]:
+    """A provider's base URL, and our key for it."""
+    provider = policy.providers.get(provider_name) or BUILT_IN[provider_name]
+    base_url, api_key = provider.base_url.rstrip("/"), os.environ.get(provider.api_key_env or "", "").strip()
+    upstream = "" if provider_name in policy.providers else caller.upstreams.get(provider_name, "").rstrip("/")
+    if upstream not in ("", base_url):  # our key is for the public API. Anywhere else, the client brings its own
+        return upstream, None
+    return base_url, api_key or None
+
+
 class Catalog:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
@@ -42,11 +52,12 @@ class Catalog:
         known = self._known.get(key)
         if not known or known[0] < monotonic():
             try:
-                known = self._known.put(key, (monotonic() + FRESH_FOR_S, await self._resolve(model, wire, caller)))
+                outcome: Target | Refusal = await self._resolve(model, wire, caller)
             except Refusal as refusal:
                 if refusal.status >= 500:
                     raise
-                known = self._known.put(key, (monotonic() + FRESH_FOR_S, refusal))
+                outcome = refusal.with_traceback(None)  # which would keep the caller's credentials in memory
+            known = self._known.put(key, (monotonic() + FRESH_FOR_S, outcome))
         if isinstance(found := known[1], Refusal):
             raise Refusal(found.status, found.code, found.message, found.headers)
         return found
@@ -64,22 +75,18 @@ class Catalog:
             message = f"{model}'s provider speaks {', '.join(provider.protocols)}, not {wire.name}."
             raise Refusal(400, "rienda_wrong_protocol", message)
 
-        name, base_url, api_key = listed.name or model, provider.base_url, os.environ.get(provider.api_key_env or "")
-        if provider_name not in policy.providers and (upstream := caller.upstreams.get(provider_name)):
-            # Our key is for the public API. Wherever else the client pointed, it brings its own.
-            base_url, api_key = upstream, api_key if upstream.rstrip("/") == base_url else None
-        base_url = base_url.rstrip("/")
+        name, (base_url, api_key) = listed.name or model, endpoint_of(policy, provider_name, caller)
+        if listed.price:
+            price = listed.price.price()
+        else:
+            price = FREE if provider.self_hosted else await self._price(model, name, base_url)
         return Target(
             model,
             name,
             provider_name,
             base_url,
-            api_key.strip() if api_key else None,
-            listed.price.price()
-            if listed.price
-            else FREE
-            if provider.self_hosted
-            else await self._price(model, name, base_url),
+            api_key,
+            price,
             listed.max_output_tokens or max_output(name),
             "max_completion_tokens" if _NEWER_LIMIT_FIELD(f"{base_url} {name}") else "max_tokens",
             listed.timeout_ms / 1000,

@@ -1,13 +1,11 @@
 """Asks the provider which models it has, when the policy lists none."""
 
-import os
-
 import aiohttp
 
 from rienda.core.call import Caller
 from rienda.core.errors import ProviderError
 from rienda.policy import Policy
-from rienda.policy.models import BUILT_IN
+from rienda.providers.catalog import endpoint_of
 from rienda.providers.proxy import proxy_for
 
 _PASSED = ("authorization", "x-api-key", "api-key", "anthropic-version")
@@ -16,14 +14,14 @@ _PASSED = ("authorization", "x-api-key", "api-key", "anthropic-version")
 async def provider_models(policy: Policy, caller: Caller, anthropic: bool) -> list[str]:
     if (name := policy.provider_of("", "messages" if anthropic else "chat")) is None:
         return []
-    provider = policy.providers.get(name) or BUILT_IN[name]
-    upstream = None if name in policy.providers else caller.upstreams.get(name)
-    headers = {header: caller.headers[header] for header in _PASSED if header in caller.headers}
-    if not upstream and (key := os.environ.get(provider.api_key_env or "")):
-        headers = (
-            {"x-api-key": key, "anthropic-version": "2023-06-01"} if anthropic else {"authorization": f"Bearer {key}"}
-        )
-    url = f"{(upstream or provider.base_url).rstrip('/')}/models"
+    base_url, key = endpoint_of(policy, name, caller)
+    if not key:
+        headers = {header: caller.headers[header] for header in _PASSED if header in caller.headers}
+    elif anthropic:
+        headers = {"x-api-key": key, "anthropic-version": "2023-06-01"}
+    else:
+        headers = {"authorization": f"Bearer {key}"}
+    url = f"{base_url}/models"
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(30), proxy=proxy_for(url)) as session,

@@ -1,4 +1,4 @@
-"""Prints a model's public price. It runs as a process of its own: the list takes more memory than all of Rienda."""
+"""Answers each line, `[model, base_url]`, with its public price. It is a process of its own: the list is large."""
 
 import sys
 from datetime import UTC, datetime, timedelta
@@ -73,4 +73,6 @@ def look_up(model: str, base_url: str) -> Price | None:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(msgspec.json.encode(look_up(*msgspec.json.decode(sys.stdin.buffer.read()))))
+    for question in sys.stdin.buffer:
+        sys.stdout.buffer.write(msgspec.json.encode(look_up(*msgspec.json.decode(question))) + b"\n")
+        sys.stdout.buffer.flush()
