@@ -1,8 +1,11 @@
 """Workers, draining and reloading, with real processes."""
 
+import asyncio
+import gc
 import json
 import signal
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -10,6 +13,9 @@ import httpx2
 import psutil
 import pytest
 
+from rienda.gateway.app import App
+from rienda.gateway.reload import Reloading
+from rienda.policy import load_policy
 from rienda.testing import Reply
 from tests.support import GatewayProcess, eventually, http, rienda, write_policy
 
@@ -104,6 +110,53 @@ def test_dead_workers_are_replaced_with_the_last_good_settings_and_their_calls_b
         eventually(lambda: len(workers_of(gateway)) == 2)
         write_policy(config.parent)
         assert [receipt["error"] for receipt in gateway.cli("receipts", "--run", "long")] == ["process_died"]
+
+
+@pytest.fixture
+def with_constants(tmp_path):
+    """`with_constants(module, **values)` gives the environment of a process in which that module has them."""
+
+    def environment(module, **values):
+        (tmp_path / "sitecustomize.py").write_text(f"import {module} as module\nvars(module).update({values})")
+        return {"PYTHONPATH": str(tmp_path)}
+
+    return environment
+
+
+def test_a_hung_worker_is_replaced_and_its_calls_are_booked(config, log, with_constants):
+    impatient = with_constants("rienda.gateway.workers", HUNG_AFTER_TICKS=30)
+    with GatewayProcess(config, "--workers", 2, env=impatient) as gateway, open_stream(gateway, 2000):
+        (hung,) = [worker for worker in workers_of(gateway) if len(worker.net_connections()) > 2]
+        hung.suspend()
+        eventually(lambda: log.count(f"Worker {hung.pid} has hung") and not hung.is_running(), 120)
+        assert gateway.ask(headers={"connection": "close"}).status_code == 200
+        assert [receipt["error"] for receipt in gateway.cli("receipts", "--run", "long")] == ["process_died"]
+
+
+def test_a_reload_frees_the_old_engine(config):
+    async def story():
+        current = Reloading(lambda services: App(services, None), lambda policy: None)
+        async with current.beginning_with(load_policy(config)), asyncio.timeout(60):
+            first = weakref.ref(current.app.services)
+            gc.freeze()  # as `rienda serve` does
+            edit(config, task_budget={"max_steps": 9})
+            while first():
+                await asyncio.sleep(0.1)
+
+    try:
+        asyncio.run(story())
+    finally:
+        gc.unfreeze()
+
+
+def test_an_edit_that_fails_for_a_passing_reason_is_tried_again(config, log, with_constants):
+    with GatewayProcess(config, env=with_constants("rienda.gateway.reload", RETRY_S=0.5)) as gateway:
+        (obstacle := config.parent / ".rienda" / "rienda.lock").unlink(missing_ok=True)
+        obstacle.mkdir()
+        edit(config, task_budget={"max_steps": 0})
+        eventually(lambda: log.count("stay as they were"))
+        obstacle.rmdir()
+        eventually(lambda: gateway.ask().status_code == 402)
 
 
 def test_workers_leave_when_their_supervisor_is_killed(config):
