@@ -9,6 +9,7 @@ from rienda.store.database import Database
 
 BATCH = 500
 CHECKPOINT_DAYS = 7
+NAMED_RUN_DAYS = 365  # at least: once a run is forgotten, its name would get a new budget
 DAY_S = 86_400
 
 
@@ -23,7 +24,7 @@ async def prune(database: Database, now: float, retention_days: int) -> None:
         pass
     cursor: int | None = 0
     while cursor is not None:
-        cursor = await database.write(partial(_runs, before, cursor))
+        cursor = await database.write(partial(_runs, before, min(before, now - NAMED_RUN_DAYS * DAY_S), cursor))
 
 
 def _receipts(before: float, connection: Connection) -> int:
@@ -42,12 +43,12 @@ def _checkpoints(before: float, connection: Connection) -> int:
     return len(old)
 
 
-def _runs(before: float, cursor: int, connection: Connection) -> int | None:
-    """A named run stays, since its budget never resets. Returns where to go on from, if anywhere."""
+def _runs(before: float, named_before: float, cursor: int, connection: Connection) -> int | None:
+    """Returns where to go on from, if anywhere."""
     facts = "json_extract(body, '$.started'), json_extract(body, '$.updated'), json_extract(body, '$.named')"
     rows = connection.execute(
         f"select seq, {facts} from runs where seq > ? order by seq limit ?", (cursor, BATCH)
     ).fetchall()
-    old = [(seq,) for seq, _, updated, named in rows if updated < before and not named]
+    old = [(seq,) for seq, _, updated, named in rows if updated < (named_before if named else before)]
     connection.executemany("delete from runs where seq = ?", old)
     return rows[-1][0] if rows and rows[-1][1] < before else None
