@@ -26,7 +26,7 @@ import click
 from msgspec import structs
 
 from rienda.assembly import open_engine
-from rienda.cli.common import print_table
+from rienda.cli.output import print_table
 from rienda.core.call import Answer, Caller, ModelCall
 from rienda.core.outlet import Collector, Outlet
 from rienda.core.run import Checkpoint

@@ -16,10 +16,13 @@ NOTICE = "<!-- Written by docs/generate.py. -->"
 
 SETTINGS = """# Settings
 
-Every command takes `--config FILE`, else `$RIENDA_CONFIG`, else `./rienda.yaml`, else the built-in defaults, with its
-data in the user's state folder. `rienda init` writes a commented file, and `rienda check` validates it. Every key is
-optional. An unknown key or a bad value is refused with its line and the nearest right name. The file is YAML or JSON,
-in UTF-8 or UTF-16, of at most 16 MB. Paths are relative to it.
+Every command takes `--config FILE`, else `$RIENDA_CONFIG`, else `./rienda.yaml` (or `.yml`), else the built-in
+defaults, with its data in the user's state folder. `rienda init` writes a commented file, and `rienda check` validates
+it. Every key is optional. An unknown key or a bad value is refused with its line and the nearest right name.
+
+The file is YAML or JSON, in UTF-8 or UTF-16, of at most 16 MB. Paths are relative to it.
+A number may be typed as `$2` or `0,5`; one that could be read two ways, such as `60.000` milliseconds, is refused.
+A list of one name needs no brackets.
 
 A model that isn't under `models` goes to the only provider, or to the one named `openai` or `anthropic`. Once you
 list `providers`, nothing is sent to any other, unless a model names the built-in `openai` or `anthropic`. A
@@ -28,6 +31,12 @@ calls it.
 
 | setting | value | default | explained in |
 | --- | --- | --- | --- |
+"""
+
+COMMANDS = """`--config` and `--json` may come before a command or after it. With `--json`, standard output has one JSON
+object a line and nothing else. `rienda keys`, `approvals`, `unknowns`, `tickets`, `knowledge` and `prompts` mean `list`
+when no command follows, and `rienda cache` means `stats`. The exit code is 2 for a wrong argument, and 1 for any other
+error.
 """
 
 # The first beginning that matches a setting's name says which page explains it.
@@ -88,9 +97,9 @@ def settings() -> str:
 
 
 def _helps(command: click.Command, context: click.Context) -> Iterator[str]:
-    if not isinstance(command, click.Group) or command.invoke_without_command:
+    if not isinstance(command, click.Group):
         yield f"## {context.command_path}\n\n```\n{command.get_help(context)}\n```\n"
-    if isinstance(command, click.Group):
+    else:
         for name in command.list_commands(context):
             below = command.get_command(context, name)
             yield from _helps(below, click.Context(below, context, name))
@@ -98,7 +107,7 @@ def _helps(command: click.Command, context: click.Context) -> Iterator[str]:
 
 def commands() -> str:
     context = click.Context(main, info_name="rienda", terminal_width=110)
-    return f"{NOTICE}\n# Commands\n\n" + "\n".join(_helps(main, context))
+    return f"{NOTICE}\n# Commands\n\n{COMMANDS}\n" + "\n".join(_helps(main, context))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,21 @@
 """The command line. A command's module is imported only when it is run, so that `--help` is instant."""
 
+import errno
+import os
+import sys
 from pkgutil import resolve_name
 from typing import Any
 
 import click
 
 from rienda import __version__
+from rienda.cli.group import Group
 
 # Name: (where it is, under rienda.cli; one line of help).
 COMMANDS = {
     "demo": ("demo:demo", "Watch a runaway agent get stopped. Needs no API key."),
-    "init": ("settings:init", "Write a commented rienda.yaml."),
-    "check": ("settings:check", "Validate rienda.yaml."),
+    "init": ("init:init", "Write a commented rienda.yaml."),
+    "check": ("check:check", "Validate rienda.yaml."),
     "serve": ("serve:serve", "Start the gateway."),
     "run": ("run:run", "Run any program, with its children, as one run."),
     "runs": ("runs:runs", "List runs, or tell one run's story."),
@@ -35,12 +39,19 @@ COMMANDS = {
 }
 
 
-class _Commands(click.Group):
+class _Commands(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return resolve_name(f"rienda.cli.{COMMANDS[cmd_name][0]}") if cmd_name in COMMANDS else None
+        if cmd_name in COMMANDS:
+            command: click.Command = resolve_name(f"rienda.cli.{COMMANDS[cmd_name][0]}")
+            return command
+        if ctx.resilient_parsing:  # a shell is completing a word
+            return None
+        from rienda.policy.section import nearest
+
+        ctx.fail(f"There is no command {cmd_name}. {nearest(cmd_name, COMMANDS)}")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -49,14 +60,36 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         from rienda.core.errors import Refusal, SetupError
 
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a terminal may lack → or Hangul
         try:
-            return super().invoke(ctx)
+            try:
+                return super().invoke(ctx)
+            finally:
+                _flush()
         except (SetupError, Refusal) as error:
             raise click.ClickException(str(error)) from None
+        except UnicodeEncodeError:
+            raise click.ClickException("An argument is not text in UTF-8. Check the terminal's encoding.") from None
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # as after `| head`: click ends in silence
+                raise
+            raise click.ClickException(f"{error.filename or 'Input or output'}: {error.strerror or error}.") from None
+
+
+def _flush() -> None:
+    """Now, while a fault can be reported. Python would try again as it exits, so what is left is dropped."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.option("--config", metavar="FILE", help="The settings file. It may also follow the command.")
+@click.option("--config", metavar="FILE", expose_value=False, help="The settings file. It may also follow the command.")
 @click.version_option(__version__, prog_name="rienda")
-def main(config: str | None) -> None:
-    """Rienda: the authority between an LLM agent and its models and tools."""
+def main() -> None:
+    """Rienda: the authority between an LLM agent and its models and tools.
+
+    Begin with `rienda demo`. `rienda COMMAND --help` explains each command.
+    """

@@ -1,18 +1,19 @@
 """`rienda approvals`."""
 
 import json
-import os
 from collections.abc import Sequence
 
 import click
 
-from rienda.cli.common import emit, json_option, print_table, require_admin, show_duration, with_services
+from rienda.cli.group import Group
+from rienda.cli.options import inside_a_run, json_option, require_admin, with_services
+from rienda.cli.output import confirm, emit, print_table, show_duration
 from rienda.services import Services
 from rienda.store.approvals import Approval, Approvals
 from rienda.store.unknowns import Unknown
 
 
-@click.group()
+@click.group(cls=Group, default="list")
 def approvals() -> None:
     """List, approve and deny the tool calls that wait for a person."""
 
@@ -24,7 +25,7 @@ def visible(arguments: str) -> str:
 
 def hide_from_agents(calls: Sequence[Approval | Unknown]) -> None:
     """Inside a run it is an agent that reads, and the arguments may be another's."""
-    for call in calls if os.environ.get("RIENDA_RUN") else ():
+    for call in calls if inside_a_run() else ():
         call.arguments = call.user = ""
 
 
@@ -36,9 +37,7 @@ async def list_approvals(services: Services, as_json: bool) -> None:
     waiting = await services.shared(Approvals).pending()
     hide_from_agents(waiting)
     if as_json:
-        for approval in waiting:
-            emit(approval.public())
-        return
+        return emit(*[approval.public() for approval in waiting])
     rows = [
         (each.id, each.run_id, each.tool, visible(each.arguments), show_duration((each.expires - services.now()) * 1e3))
         for each in waiting
@@ -49,10 +48,8 @@ async def list_approvals(services: Services, as_json: bool) -> None:
 async def _decide(services: Services, approval_id: str, approved: bool, as_json: bool) -> None:
     require_admin("approve or deny a call")
     approval = await services.shared(Approvals).decide(approval_id, approved)
-    if as_json:
-        emit(approval.public() | {"approved": approved})
-    else:
-        click.echo(f"{'Approved' if approved else 'Denied'} {visible(approval.tool)} {visible(approval.arguments)}")
+    call = f"{visible(approval.tool)} {visible(approval.arguments)}"
+    confirm(as_json, approval.public() | {"approved": approved}, f"{'Approved' if approved else 'Denied'} {call}")
 
 
 @approvals.command()

@@ -4,7 +4,8 @@ from functools import partial
 
 import click
 
-from rienda.cli.common import Command, emit, json_option, print_table, with_services
+from rienda.cli.options import Command, json_option, with_services
+from rienda.cli.output import emit, print_table
 from rienda.cli.report import caught_up
 from rienda.services import Services
 from rienda.telemetry.breakeven import ASSUMPTIONS, Assumption, Plan, plan_from, show_number

@@ -3,21 +3,16 @@
 import click
 
 from rienda.cache import upkeep
-from rienda.cli.common import config_option, emit, json_option, print_table, require_admin, with_services
+from rienda.cli.group import Group
+from rienda.cli.options import json_option, require_admin, with_services
+from rienda.cli.output import confirm, emit, plural, print_table
 from rienda.core.money import nano, show_money
 from rienda.services import Services
 
 
-@click.group(invoke_without_command=True)
-@config_option
-@json_option
-@click.pass_context
-def cache(context: click.Context, config: str | None, as_json: bool) -> None:
+@click.group(cls=Group, default="stats")
+def cache() -> None:
     """Show the cache's figures, or purge it."""
-    if context.invoked_subcommand:
-        context.default_map = {context.invoked_subcommand: {"config": config, "as_json": as_json}}
-    else:
-        context.invoke(stats, config=config, as_json=as_json)
 
 
 def _audits(figures: upkeep.Figures) -> str:
@@ -34,9 +29,7 @@ async def stats(services: Services, as_json: bool) -> None:
     """What it holds, what it has saved, and how often its audits found it wrong. This is the default."""
     found = await upkeep.figures(services)
     if as_json:
-        for figures in found:
-            emit(figures)
-        return
+        return emit(*found)
     rows = [
         (
             each.model,
@@ -51,21 +44,9 @@ async def stats(services: Services, as_json: bool) -> None:
         )
         for each in found
     ]
-    print_table(
-        [
-            "Model",
-            "Entries>",
-            "Exact hits>",
-            "Semantic hits>",
-            "Misses>",
-            "Hit rate>",
-            "Saved>",
-            "Audits wrong",
-            "Faults>",
-        ],
-        rows,
-        "Nothing is cached. Set `cache: exact` or `cache: semantic` on a model in rienda.yaml.",
-    )
+    counts = ["Entries>", "Exact hits>", "Semantic hits>", "Misses>"]
+    empty = "Nothing is cached. Set `cache: exact` or `cache: semantic` on a model in rienda.yaml."
+    print_table(["Model", *counts, "Hit rate>", "Saved>", "Audits wrong", "Faults>"], rows, empty)
 
 
 @cache.command()
@@ -84,7 +65,4 @@ async def purge(
     if forget and wanted:
         raise click.UsageError("--forget is for the whole cache, so it can't go with --model, --key or --user.")
     purged = await upkeep.purge(services, wanted, forget)
-    if as_json:
-        emit({"purged": purged})
-    else:
-        click.echo(f"Purged {purged:,} {'answer' if purged == 1 else 'answers'}.")
+    confirm(as_json, {"purged": purged}, f"Purged {plural(purged, 'answer')}.")

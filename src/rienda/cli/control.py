@@ -3,7 +3,8 @@
 import click
 
 from rienda.cli import story
-from rienda.cli.common import Amount, emit, json_option, require_admin, with_services
+from rienda.cli.options import DOLLARS, json_option, require_admin, with_services
+from rienda.cli.output import confirm, plural
 from rienda.core.errors import Reason
 from rienda.core.money import nano
 from rienda.core.run import Run
@@ -19,10 +20,7 @@ def _one_or_all(run_id: str | None, everything: bool) -> None:
 
 async def _report(services: Services, run: Run, as_json: bool, verb: str) -> None:
     run = await story.find_run(services, run.id, run.owner)
-    if as_json:
-        emit(run.public(services.now()))
-    else:
-        click.echo(f"{verb} {run.id}: {story.spending(run)}.")
+    confirm(as_json, run.public(services.now()), f"{verb} {run.id}: {story.spending(run)}.")
 
 
 @click.command()
@@ -38,16 +36,13 @@ async def stop(services: Services, run_id: str | None, everything: bool, key: st
         await services.runs.stop(run := await story.find_run(services, run_id, key))
         return await _report(services, run, as_json, "Stopped")
     await services.runs.stop_all()
-    if as_json:
-        emit({"all_stopped": True})
-    else:
-        click.echo("Stopped every run. New ones are refused too, until `rienda resume --all`.")
+    confirm(as_json, {"all_stopped": True}, "Stopped every run. New ones are refused too, until `rienda resume --all`.")
 
 
 @click.command()
 @run_argument
 @click.option("--all", "everything", is_flag=True, help="Every stopped run, and the effect of `rienda stop --all`.")
-@click.option("--add-cost", type=Amount(), default=0, help="Raise its budget by this much.")
+@click.option("--add-cost", type=DOLLARS, default=0, help="Raise its budget by this much.")
 @story.key_option
 @json_option
 @with_services
@@ -64,7 +59,4 @@ async def resume(
             click.echo("It was out of money, and will stop again unless you give --add-cost.", err=True)
         return
     resumed = await services.runs.resume_all(nano(add_cost))
-    if as_json:
-        emit({"all_stopped": False, "resumed": resumed})
-    else:
-        click.echo(f"Resumed {story.plural(resumed, 'run')}.")
+    confirm(as_json, {"all_stopped": False, "resumed": resumed}, f"Resumed {plural(resumed, 'run')}.")

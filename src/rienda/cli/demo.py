@@ -14,7 +14,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import click
 
 from rienda.cli import story
-from rienda.cli.common import config_option
+from rienda.cli.options import config_option
 from rienda.cli.serve import how_to_connect, where_to_look
 from rienda.core.errors import SetupError
 from rienda.gateway.server import BackgroundGateway

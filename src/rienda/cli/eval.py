@@ -11,7 +11,8 @@ import click
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from rienda.assembly import open_engine
-from rienda.cli.common import Amount, console, emit, json_option, printable, with_policy
+from rienda.cli.options import DOLLARS, SHARE, json_option, with_policy
+from rienda.cli.output import console, emit, printable
 from rienda.evals import reports
 from rienda.evals.suite import MAX_REPEATS, Match, Suite, load_suite
 from rienda.evals.verdict import Verdict
@@ -27,10 +28,10 @@ OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
 @click.option("--callable", metavar="MODULE:FUNCTION", help="The Python function to test.")
 @click.option("--model", help="In place of the prompt's own; alone, the model to test.")
 @click.option("--judge", metavar="MODEL", help="The model that scores judged checks.")
-@click.option("--threshold", type=click.FloatRange(0, 1), help="The lowest pass rate that passes [default: 1].")
+@click.option("--threshold", type=SHARE, help="The lowest pass rate that passes [default: 1].")
 @click.option("--match", type=click.Choice(get_args(Match)), help="How `expected` is compared [default: equals].")
 @click.option("--repeat", type=click.IntRange(1, MAX_REPEATS), help="Run each case this many times.")
-@click.option("--max-cost", type=Amount(), help="The budget of each suite [default: evals.max_cost].")
+@click.option("--max-cost", type=DOLLARS, help="The budget of each suite [default: evals.max_cost].")
 @click.option("--concurrency", type=click.IntRange(1, 1000), help="Cases at once [default: evals.concurrency].")
 @click.option("--baseline", metavar="VERSION|FILE", help="Compare with this version of the prompt, or saved results.")
 @click.option("--since", metavar="REVISION", help="Compare with the prompt as it was at this Git revision.")
@@ -55,12 +56,9 @@ def evaluate(
     if len(paths) > 1 and (save or baseline):
         raise click.UsageError("--save and --baseline are for one suite at a time.")
     suites = [load_suite(path, **overrides) for path in paths]
-    if any(
-        each and each.resolve() in (suite.path.resolve(), suite.cases_path.resolve())
-        for each in (save, junit, markdown)
-        for suite in suites
-    ):
-        raise click.UsageError("A report can't be written over a suite.")
+    inputs = {path.resolve() for suite in suites for path in (suite.path, suite.cases_path)}
+    if any(report and report.resolve() in inputs for report in (save, junit, markdown)):
+        raise click.UsageError("A report can't be written over a suite. Give it another name.")
 
     async def run() -> tuple[list[Verdict], list[Verdict]]:
         verdicts = []
@@ -94,9 +92,7 @@ def _progress(suite: Suite) -> Iterator[Callable[[int, int], None]]:
 
 def _show(verdict: Verdict, as_json: bool) -> None:
     if as_json:
-        for result in verdict.results:
-            emit(result)
-        emit(verdict.summary())
+        emit(*verdict.results, verdict.summary())
     else:
         click.echo(printable(reports.text(verdict)))
 

@@ -3,7 +3,9 @@
 import click
 import msgspec
 
-from rienda.cli.common import Amount, emit, json_option, print_table, require_admin, show_time, with_services
+from rienda.cli.group import Group
+from rienda.cli.options import DOLLARS, json_option, require_admin, with_services
+from rienda.cli.output import confirm, emit, print_table, show_time
 from rienda.core.money import dollars, nano, show_money
 from rienda.services import Services
 from rienda.store.keys import Key
@@ -11,7 +13,7 @@ from rienda.store.keys import Key
 _RATE = click.IntRange(1, 10**12)
 
 
-@click.group()
+@click.group(cls=Group, default="list")
 def keys() -> None:
     """Create, list and revoke Rienda keys."""
 
@@ -20,7 +22,7 @@ def keys() -> None:
 @click.argument("name")
 @click.option("--department", default="", help="Whose documents it may search, and who its costs are booked to.")
 @click.option("--clearance", type=click.IntRange(0, 10**6), help="The highest security level that it may read.")
-@click.option("--daily-cost", type=Amount(), help="Its budget for a day, in UTC [default: key_budget.daily_cost].")
+@click.option("--daily-cost", type=DOLLARS, help="Its budget for a day, in UTC [default: key_budget.daily_cost].")
 @click.option("--requests-per-minute", type=_RATE, help="[default: key_budget.requests_per_minute]")
 @click.option("--tokens-per-minute", type=_RATE, help="Input and output [default: key_budget.tokens_per_minute].")
 @click.option("--admin", is_flag=True, help="It may approve, resume, resolve and see the dashboard.")
@@ -52,6 +54,10 @@ async def create(
         click.echo("Keep it now: only its hash is stored.", err=True)
 
 
+def _public(key: Key) -> dict[str, object]:
+    return msgspec.structs.asdict(key) | {"daily_cost": None if key.daily_cost is None else dollars(key.daily_cost)}
+
+
 def _show_rates(key: Key) -> str:
     limits = {"requests": key.requests_per_minute, "tokens": key.tokens_per_minute}
     return ", ".join(f"{limit:,} {what}" for what, limit in limits.items() if limit) or "default"
@@ -64,12 +70,7 @@ async def list_keys(services: Services, as_json: bool) -> None:
     """List the keys, without their secrets."""
     found = await services.keys.all()
     if as_json:
-        for key in found:
-            emit(
-                msgspec.structs.asdict(key)
-                | {"daily_cost": None if key.daily_cost is None else dollars(key.daily_cost)}
-            )
-        return
+        return emit(*map(_public, found))
     rows = [
         (
             key.name,
@@ -98,7 +99,4 @@ async def revoke(services: Services, name: str, as_json: bool) -> None:
     require_admin("revoke a key")
     if not await services.keys.revoke(name):
         raise click.ClickException(f"There is no key named {name}. `rienda keys list` shows them.")
-    if as_json:
-        emit({"name": name, "revoked": True})
-    else:
-        click.echo(f"Revoked {name}.")
+    confirm(as_json, {"name": name, "revoked": True}, f"Revoked {name}.")

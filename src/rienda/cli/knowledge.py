@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 import click
 
 from rienda import embedding
-from rienda.assembly import open_engine
-from rienda.cli.common import console, emit, json_option, print_table, printable, require_admin, with_policy
+from rienda.cli.group import Group
+from rienda.cli.options import json_option, open_services, require_admin, with_policy
+from rienda.cli.output import confirm, console, emit, print_table, printable
 from rienda.core.call import Caller
 from rienda.knowledge import Result, searches
 from rienda.knowledge.setup import library_path, require_all
 from rienda.policy import Policy
 from rienda.policy.knowledge import MAX_RESULTS
-from rienda.services import Services
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -61,7 +61,7 @@ async def _indexer(policy: Policy, library: "Library") -> AsyncIterator["Indexer
     from rienda.knowledge.indexer import Indexer
 
     # Only a provider's embeddings need the guards.
-    async with open_engine(policy) if policy.embedder.model else Services(policy) as services:
+    async with open_services(policy, calls_models=bool(policy.embedder.model)) as services:
         yield Indexer(services, library)
 
 
@@ -92,7 +92,7 @@ def _tell(outcome: "Outcome", as_json: bool, progress: "Progress | None" = None)
         (progress.console if progress else console(stderr=True)).print(line, soft_wrap=True)
 
 
-@click.group()
+@click.group(cls=Group, default="list")
 def knowledge() -> None:
     """Add, search, list and remove documents."""
 
@@ -134,7 +134,7 @@ def add(
     with _library(policy) as library:
         embedded = asyncio.run(run(library))
     if not counts.keys() - {"skipped"}:
-        raise click.ClickException("There is no document to add there.")
+        raise click.ClickException("There is no document to add there. `rienda knowledge add --help` lists the kinds.")
     if not as_json:
         files = ", ".join(f"{count:,} {status}" for status, count in counts.items())
         click.echo(f"Files: {files}. Passages embedded: {embedded:,}.")
@@ -150,7 +150,7 @@ def remove(policy: Policy, paths: tuple[Path, ...], as_json: bool) -> None:
     """Remove documents, or all those under a folder. The files themselves are left alone."""
     require_admin("remove documents")
     if not library_path(policy).exists():
-        raise click.ClickException("There are no documents yet.")
+        raise click.ClickException("There are no documents yet, so there is nothing to remove.")
 
     async def catch_up(library: "Library") -> None:
         async with _indexer(policy, library) as indexer:
@@ -168,7 +168,9 @@ def remove(policy: Policy, paths: tuple[Path, ...], as_json: bool) -> None:
             library.unmark(path)
         asyncio.run(catch_up(library))
     if unknown:
-        raise click.ClickException(f"No document is at or under {printable(', '.join(unknown))}.")
+        raise click.ClickException(
+            f"No document is at or under {printable(', '.join(unknown))}: see `rienda knowledge list`."
+        )
 
 
 @knowledge.command("list")
@@ -184,8 +186,7 @@ def list_documents(policy: Policy, as_json: bool) -> None:
             if waiting := library.count_unembedded():
                 click.echo(f"{waiting:,} passages are not embedded yet. `rienda knowledge add` goes on.", err=True)
     if as_json:
-        for row in rows:
-            emit(dict(zip(("source", "department", "security_level", "passages"), row, strict=True)))
+        emit(*[dict(zip(("source", "department", "security_level", "passages"), row, strict=True)) for row in rows])
     else:
         print_table(["Source", "Department", "Level>", "Passages>"], rows, "No documents yet: `rienda knowledge add`.")
 
@@ -204,7 +205,7 @@ def search(
     require_admin("search under a department and clearance of their choice")
 
     async def run() -> list[Result]:
-        async with open_engine(policy) as services:
+        async with open_services(policy, calls_models=True) as services:
             caller = Caller(department=department.strip(), clearance=clearance)
             return await searches.search(services, caller, " ".join(words), limit)
 
@@ -235,7 +236,4 @@ def reindex(policy: Policy, as_json: bool) -> None:
 
     with _library(policy) as library:
         embedded = asyncio.run(run(library))
-    if as_json:
-        emit({"embedded": embedded})
-    else:
-        click.echo(f"Indexed again. Passages embedded: {embedded:,}.")
+    confirm(as_json, {"embedded": embedded}, f"Indexed again. Passages embedded: {embedded:,}.")

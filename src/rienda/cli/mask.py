@@ -5,7 +5,8 @@ import sys
 import click
 import msgspec
 
-from rienda.cli.common import emit, with_services
+from rienda.cli.options import with_services
+from rienda.cli.output import emit
 from rienda.privacy.masking import Masking
 from rienda.services import Services
 

@@ -5,8 +5,10 @@ from typing import IO, Any
 import click
 import msgspec
 
-from rienda.cli.common import config_file, config_option, emit, json_option, print_table, printable, with_policy
-from rienda.policy import Policy, load_policy
+from rienda.cli.group import Group
+from rienda.cli.options import json_option, with_policy
+from rienda.cli.output import confirm, emit, plural, print_table, printable
+from rienda.policy import Policy
 from rienda.policy.prompts import split_label
 from rienda.prompts import changes
 from rienda.prompts.library import Library
@@ -16,16 +18,9 @@ since_option = click.option("--since", metavar="REVISION", help="The Git revisio
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
-@click.group(invoke_without_command=True)
-@json_option
-@config_option
-@click.pass_context
-def prompts(context: click.Context, config: str | None, as_json: bool) -> None:
-    """List, render and compare prompt files. With no command, list them."""
-    if context.invoked_subcommand:
-        context.default_map = {context.invoked_subcommand: {"config": config, "as_json": as_json}}
-    else:
-        _list(load_policy(config_file(config)), as_json)
+@click.group(cls=Group, default="list")
+def prompts() -> None:
+    """List, render and compare prompt files."""
 
 
 @prompts.command("list")
@@ -33,10 +28,6 @@ def prompts(context: click.Context, config: str | None, as_json: bool) -> None:
 @with_policy
 def list_prompts(policy: Policy, as_json: bool) -> None:
     """List every version of every prompt."""
-    _list(policy, as_json)
-
-
-def _list(policy: Policy, as_json: bool) -> None:
     library = Library.of(policy)
     rows: list[dict[str, Any]] = [
         _identity(prompt)
@@ -45,22 +36,17 @@ def _list(policy: Policy, as_json: bool) -> None:
         for prompt in library.all()
     ]
     if as_json:
-        for row in rows:
-            emit(row)
+        emit(*rows)
     else:
-        print_table(
-            ["Name", "Version", "", "Model", "Variables", "Hash", "File"],
-            [
-                (
-                    *(row["name"], row["version"], "default" if row["default"] else "draft" * row["draft"]),
-                    *(row["model"], ", ".join(row["variables"]), row["hash"], row["file"]),
-                )
-                for row in rows
-            ],
-            f"There are no prompt files in {library.folder.path}.",
-        )
+        headings = ["Name", "Version", "", "Model", "Variables", "Hash", "File"]
+        print_table(headings, map(_cells, rows), f"There are no prompt files in {library.folder.path}.")
     for fault in library.faults.values():
         click.echo(f"Fault: {printable(fault.message)}", err=True)
+
+
+def _cells(row: dict[str, Any]) -> list[object]:
+    standing = "default" if row["default"] else "draft" if row["draft"] else ""
+    return [row["name"], row["version"], standing, row["model"], ", ".join(row["variables"]), row["hash"], row["file"]]
 
 
 def _identity(prompt: Prompt) -> dict[str, Any]:
@@ -114,6 +100,11 @@ def render(
         click.echo(text)
 
 
+def _version(library: Library, name: str, version: str | None) -> Prompt:
+    """The version may be given as NAME@VERSION too."""
+    return library.get(name, version and version.rpartition("@")[2])
+
+
 @prompts.command()
 @click.argument("name", required=False)
 @click.argument("old", required=False)
@@ -127,19 +118,12 @@ def diff(policy: Policy, name: str | None, old: str | None, new: str | None, sin
     for fault in library.faults.values():
         if name in (None, fault.name):
             raise click.ClickException(fault.message)
-    pairs: list[tuple[Prompt | None, Prompt | None]]
-    if name and (old or "@" in name):
-        name, labelled = split_label(name)
-        versions = [version and version.rpartition("@")[2] for version in ([labelled, old] if labelled else [old, new])]
-        pairs = [(library.get(name, versions[0]), library.get(name, versions[1]))]
+    if name and "@" in name:
+        name, old, new = *split_label(name), old
+    if name and old:
+        pairs: list[changes.Change] = [(_version(library, name, old), _version(library, name, new))]
     else:
-        found = changes.changed(library, changes.earlier(library, since))
-        pairs = [pair for pair in found if not name or any(each and each.name == name for each in pair)]
-        own = [prompt for prompt in library.all() if prompt.name == name]
-        if name and not since and not any(before for before, _ in pairs) and len(own) > 1:
-            pairs = [(own[-2], own[-1])]
-        elif name and not own and not pairs:
-            library.get(name)  # says which names there are
+        pairs = changes.newest(library, name, since)
     for before, after in pairs:
         lines = changes.diff(before, after)
         if as_json:
@@ -165,8 +149,8 @@ def check(policy: Policy, since: str | None, accept: bool, as_json: bool) -> Non
         changes.accept(library)
     found = changes.problems(library, policy, since)
     for problem in found:
-        emit({"problem": problem}) if as_json else click.echo(printable(problem))
+        confirm(as_json, {"problem": problem}, problem)
     if found:
         raise SystemExit(1)
     if not as_json:
-        click.echo(f"Checked {len(library.all())} prompt versions: no problems.")
+        click.echo(f"Checked {plural(len(library.all()), 'prompt version')}: no problems.")

@@ -3,7 +3,8 @@
 import click
 
 from rienda.cli import story
-from rienda.cli.common import emit, json_option, with_services
+from rienda.cli.options import POSITIVE, json_option, with_services
+from rienda.cli.output import emit
 from rienda.services import Services
 
 ROWS = 50
@@ -12,7 +13,7 @@ ROWS = 50
 @click.command()
 @click.option("--run", "run_id", metavar="RUN", help="Only this run's, with its sub-agents'.")
 @story.key_option
-@click.option("--limit", type=click.IntRange(1), help=f"The last so many [default: {ROWS}; with --run or --json, all].")
+@click.option("--limit", type=POSITIVE, help=f"The last so many [default: {ROWS}; with --run or --json, all].")
 @json_option
 @with_services
 async def receipts(services: Services, run_id: str | None, key: str | None, limit: int | None, as_json: bool) -> None:
@@ -27,7 +28,6 @@ async def receipts(services: Services, run_id: str | None, key: str | None, limi
     else:
         found, several = await services.receipts.latest(limit or ROWS), True
     if as_json:
-        for receipt in found:
-            emit(receipt.public())
+        emit(*[receipt.public() for receipt in found])
     else:
         story.print_receipts(found, with_run=several)

@@ -5,7 +5,8 @@ from typing import BinaryIO
 
 import click
 
-from rienda.cli.common import emit, json_option, print_table, with_policy
+from rienda.cli.options import json_option, with_policy
+from rienda.cli.output import emit, print_table
 from rienda.guards.loops import replay as replaying
 from rienda.guards.loops.recordings import read_recordings
 from rienda.policy import Policy

@@ -1,12 +1,12 @@
 """`rienda report`."""
 
-import os
 import sys
 from pathlib import Path
 
 import click
 
-from rienda.cli.common import emit, json_option, print_table, with_services
+from rienda.cli.options import inside_a_run, json_option, with_services
+from rienda.cli.output import confirm, emit, print_table
 from rienda.dashboard import prompt_files
 from rienda.policy.section import nearest
 from rienda.services import Services
@@ -34,7 +34,7 @@ def _print(table: Table) -> None:
 
 
 @click.command()
-@click.argument("period", type=click.Choice(list(reports.COVERS), case_sensitive=False))
+@click.argument("period", type=click.Choice(list(reports.COVERS), case_sensitive=False), default="daily")
 @click.option("--section", metavar="NAME", help="Only this table.")
 @click.option("--csv", "csv", is_flag=True, help="Print CSV, in which no text can act as a formula.")
 @click.option(
@@ -55,11 +55,11 @@ async def report(
         if period != "weekly":
             raise click.UsageError("--cases goes with the weekly report.")
         added = await review.add_cases(services, services.now() - 7 * DAY, cases)
-        return emit({"added": added, "file": str(cases)}) if as_json else click.echo(f"New cases in {cases}: {added}.")
+        return confirm(as_json, {"added": added, "file": str(cases)}, f"New cases in {cases}: {added}.")
 
     await caught_up(services)
     prompts = prompt_files(services.policy) if period == "monthly" else []
-    tables = await reports.report(services, period, not os.environ.get("RIENDA_RUN"), prompts)
+    tables = await reports.report(services, period, not inside_a_run(), prompts)
     if section and section not in (names := [table.name for table in tables]):
         raise click.UsageError(f"The {period} report has no section {section}. {nearest(section, names)}")
     tables = [table for table in tables if section in (None, table.name)]
@@ -67,8 +67,7 @@ async def report(
         sys.stdout.buffer.write(as_csv(tables))
     elif as_json:
         for table in tables:
-            for record in table.records():
-                emit(record)
+            emit(*table.records())
     else:
         click.echo(f"The {period} report, for {reports.COVERS[period]}")
         for table in tables:

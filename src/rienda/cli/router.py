@@ -3,8 +3,7 @@
 import asyncio
 import io
 import sys
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from itertools import islice
 from pathlib import Path
 
@@ -12,8 +11,9 @@ import click
 import msgspec
 
 from rienda import embedding
-from rienda.assembly import open_engine
-from rienda.cli.common import emit, json_option, print_table, with_policy
+from rienda.cli.group import Group
+from rienda.cli.options import SHARE, json_option, open_services, with_policy
+from rienda.cli.output import emit, print_table
 from rienda.policy import Policy
 from rienda.services import Services
 
@@ -21,18 +21,15 @@ BATCH = 256
 BAR_WIDTH = 30
 
 
-@click.group()
+@click.group(cls=Group)
 def router() -> None:
     """Train the router, or score prompts with it."""
 
 
-@asynccontextmanager
-async def _services(policy: Policy) -> AsyncIterator[Services]:
+def _services(policy: Policy) -> AbstractAsyncContextManager[Services]:
     """A provider's embeddings go through the guards. Routes are left out, since their router may not exist yet."""
     models = {name: model for name, model in policy.models.items() if not model.route}
-    policy = msgspec.structs.replace(policy, models=models)
-    async with open_engine(policy) if policy.embedder.model else Services(policy) as services:
-        yield services
+    return open_services(msgspec.structs.replace(policy, models=models), calls_models=bool(policy.embedder.model))
 
 
 @router.command()
@@ -40,7 +37,7 @@ async def _services(policy: Policy) -> AsyncIterator[Services]:
 @click.option("--out", required=True, metavar="MODEL", type=click.Path(path_type=Path), help="The file to write.")
 @click.option(
     "--weak-cost",
-    type=click.FloatRange(0, 1),
+    type=SHARE,
     default=0.1,
     show_default=True,
     help="What a weak call costs, as a share of a strong one.",

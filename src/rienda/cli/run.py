@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from rienda.cli import child, story
-from rienda.cli.common import Amount, printable, show_duration, with_policy
+from rienda.cli.options import COUNT, DOLLARS, with_policy
+from rienda.cli.output import printable, show_duration
 from rienda.core.call import Caller
 from rienda.core.hashing import new_id
 from rienda.core.money import nano
@@ -35,10 +36,10 @@ class Duration(click.ParamType):
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--max-cost", type=Amount(), help="The run's budget [default: task_budget's].")
+@click.option("--max-cost", type=DOLLARS, help="The run's budget [default: task_budget's].")
 @click.option("--deadline", type=Duration(), help="Such as 90s or 10m. Calls after it are stopped.")
-@click.option("--max-tool-calls", type=click.IntRange(0))
-@click.option("--max-steps", type=click.IntRange(0), help="A step is a model call.")
+@click.option("--max-tool-calls", type=COUNT, help="Tool calls after these are stopped.")
+@click.option("--max-steps", type=COUNT, help="A step is a model call.")
 @click.option("--name", help="The run's name. Using one again goes on with its budget.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @with_policy
@@ -77,7 +78,12 @@ def run(
 
     took = show_duration((services.now() - began) * 1000)
     click.secho(printable(f"\nRienda: run {ref.id} spent {story.spending(tree[0])}, in {took}."), err=True, bold=True)
-    story.print_totals(receipts, stderr=True)
+    if receipts:
+        story.print_totals(receipts, stderr=True)
+    elif not code:
+        click.echo(
+            "No call reached Rienda. A client must get its URL from OPENAI_BASE_URL or ANTHROPIC_BASE_URL.", err=True
+        )
     stopped = next((each for each in tree if each.stop), None)
     if stopped:
         click.echo(printable(story.way_on(stopped)), err=True)

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator
 import click
 
 from rienda.cli import story
-from rienda.cli.common import emit, json_option, print_table, show_time, with_services
+from rienda.cli.options import POSITIVE, json_option, with_services
+from rienda.cli.output import emit, print_table, show_time
 from rienda.core.money import show_money
 from rienda.core.run import Run
 from rienda.services import Services
@@ -27,7 +28,7 @@ async def _newest(services: Services, limit: int | None) -> AsyncIterator[Run]:
 @click.command()
 @click.argument("run_id", metavar="[RUN]", required=False)
 @story.key_option
-@click.option("--limit", type=click.IntRange(1), help=f"How many rows [default: {ROWS}; with --json, all].")
+@click.option("--limit", type=POSITIVE, help=f"How many rows [default: {ROWS}; with --json, all].")
 @click.option("--full", is_flag=True, help="Show recorded content whole.")
 @json_option
 @with_services

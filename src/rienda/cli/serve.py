@@ -1,6 +1,5 @@
 """`rienda serve`."""
 
-import os
 import resource
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 import click
 import uvloop
 
-from rienda.cli.common import with_policy
+from rienda.cli.options import inside_a_run, with_policy
 from rienda.dashboard import sign_in_link
 from rienda.gateway.load import MAX_CALLS, MAX_REQUEST_MB
 from rienda.gateway.server import DRAIN_S, Terms, listen, log_to_stderr, serve_until_signalled, url_of
@@ -25,7 +24,7 @@ SPARE_FILES = 256
 
 
 async def where_to_look(services: Services, url: str) -> str:
-    if os.environ.get("RIENDA_RUN"):  # an agent could start a gateway to make itself an admin
+    if inside_a_run():  # an agent could start a gateway to make itself an admin
         return f"Dashboard: {url}/"
     return f"Dashboard (this link signs in one admin, once):\n  {await sign_in_link(services, url)}"
 

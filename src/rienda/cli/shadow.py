@@ -6,8 +6,8 @@ from collections.abc import Callable
 import click
 from msgspec import structs
 
-from rienda.assembly import open_engine
-from rienda.cli.common import emit, json_option, print_table, printable, require_admin, show_duration, with_policy
+from rienda.cli.options import COUNT, NUMBER, SHARE, json_option, open_services, require_admin, with_policy
+from rienda.cli.output import emit, print_table, printable, show_duration
 from rienda.core.money import nano, show_money
 from rienda.evals.comparison import Figures, Gate, ShadowComparison, judge_pairs
 from rienda.evals.statistics import Interval
@@ -15,19 +15,17 @@ from rienda.policy import Policy
 from rienda.store.retention import DAY_S
 from rienda.store.shadow import ShadowPairs
 
-SHARE, RATIO = click.FloatRange(0, 1), click.FloatRange(0)
-
 
 @click.command()
 @click.argument("model", required=False)
-@click.option("--days", type=click.FloatRange(0, min_open=True), help="Only the traffic of this many days.")
+@click.option("--days", type=NUMBER, help="Only the traffic of this many days.")
 @click.option("--gate", is_flag=True, help="Exit 1 unless the candidate has proved itself. Any limit implies this.")
 @click.option("--min-agreement", type=SHARE, help="[default: 0.9, without a judge]")
 @click.option("--max-quality-drop", type=SHARE, help="[default: 0.05, with a judge]")
 @click.option("--max-error-increase", type=SHARE, help="[default: 0.05]")
-@click.option("--max-latency-ratio", type=RATIO, help="The candidate's mean latency, over the live model's.")
-@click.option("--max-cost-ratio", type=RATIO, help="The candidate's cost, over the live model's.")
-@click.option("--judge-pairs", "limit", type=click.IntRange(0), default=200, help="New pairs to judge [default: 200].")
+@click.option("--max-latency-ratio", type=NUMBER, help="The candidate's mean latency, over the live model's.")
+@click.option("--max-cost-ratio", type=NUMBER, help="The candidate's cost, over the live model's.")
+@click.option("--judge-pairs", "limit", type=COUNT, default=200, help="New pairs to judge [default: 200].")
 @click.option("--reset", is_flag=True, help="Forget the pairs so far.")
 @json_option
 @with_policy
@@ -45,7 +43,8 @@ def shadow(
     shadows = {name: each.shadow for name, each in policy.models.items() if each.shadow and model in (None, name)}
     gate |= any(value is not None for value in limits.values())
     if not shadows:
-        problem = f"{f'{model} has no' if model else 'No model has a'} `shadow` in rienda.yaml."
+        problem = f"{f'{model} has no' if model else 'No model has a'} `shadow` in rienda.yaml. "
+        problem += "To try a candidate on a share of its calls, give it `shadow: {model: CANDIDATE}`."
         if gate or model:
             raise click.ClickException(problem)
         return click.echo(problem, err=as_json)
@@ -54,17 +53,15 @@ def shadow(
 
     async def compare() -> list[ShadowComparison]:
         found = []
-        async with open_engine(policy) as services:
+        async with open_services(policy, calls_models=any(each.judge for each in shadows.values())) as services:
             store, since = ShadowPairs(services.database), services.now() - days * DAY_S if days else 0
             for name, settings in shadows.items():
                 trial = settings.trial(name)
                 if reset:
                     await store.forget(trial)
                 errors = await judge_pairs(services, trial, settings, since, limit)
-                found.append(
-                    ShadowComparison.of(trial, await store.pairs(trial, since), await store.skips(trial, since))
-                )
-                found[-1].judge_errors = errors
+                pairs, skips = await store.pairs(trial, since), await store.skips(trial, since)
+                found.append(structs.replace(ShadowComparison.of(trial, pairs, skips), judge_errors=errors))
         return found
 
     held = False

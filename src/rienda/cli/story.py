@@ -6,7 +6,7 @@ from textwrap import indent
 
 import click
 
-from rienda.cli.common import print_table, printable, show_duration, show_time
+from rienda.cli.output import plural, print_table, printable, show_duration, show_time
 from rienda.core.errors import Reason
 from rienda.core.money import show_money
 from rienda.core.receipt import Receipt
@@ -37,10 +37,6 @@ def spending(run: Run) -> str:
     cap = "" if run.cap is None else f" of {show_money(run.cap)}"
     calls = f"{plural(run.model_calls, 'model call')}, {plural(run.tool_calls, 'tool call')}"
     return f"{show_money(run.spent)}{cap}, {calls}"
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def way_on(run: Run) -> str:

@@ -3,12 +3,14 @@
 import click
 
 from rienda.cli.approvals import hide_from_agents, visible
-from rienda.cli.common import emit, json_option, print_table, require_admin, show_time, with_services
+from rienda.cli.group import Group
+from rienda.cli.options import json_option, require_admin, with_services
+from rienda.cli.output import confirm, emit, print_table, show_time
 from rienda.services import Services
 from rienda.store.unknowns import Unknowns
 
 
-@click.group()
+@click.group(cls=Group, default="list")
 def unknowns() -> None:
     """List and resolve side effects whose outcome nobody knows."""
 
@@ -21,9 +23,7 @@ async def list_unknowns(services: Services, as_json: bool) -> None:
     found = await services.shared(Unknowns).open()
     hide_from_agents(found)
     if as_json:
-        for unknown in found:
-            emit(unknown.public())
-        return
+        return emit(*[unknown.public() for unknown in found])
     rows = [(each.id, show_time(each.at), each.run_id, each.tool, visible(each.arguments)) for each in found]
     print_table(["Id", "When", "Run", "Tool", "Arguments"], rows, "The outcome of every call is known.")
 
@@ -40,7 +40,5 @@ async def resolve(services: Services, unknown_id: str, happened: bool, did_not: 
     if happened == did_not:
         raise click.UsageError("Give either --happened or --did-not.")
     unknown = await services.shared(Unknowns).resolve(unknown_id, happened)
-    if as_json:
-        emit(unknown.public() | {"happened": happened})
-    else:
-        click.echo(f"{visible(unknown.tool)} " + ("happened." if happened else "did not happen, and may be run again."))
+    outcome = "happened" if happened else "did not happen, and may be run again"
+    confirm(as_json, unknown.public() | {"happened": happened}, f"{visible(unknown.tool)} {outcome}.")

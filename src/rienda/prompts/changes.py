@@ -17,6 +17,8 @@ from rienda.prompts.folder import is_prompt_file
 from rienda.prompts.library import Library
 from rienda.prompts.prompt import Prompt
 
+Change = tuple[Prompt | None, Prompt | None]  # before and after
+
 
 class Earlier(NamedTuple):
     when: str  # continues "has changed since"
@@ -57,12 +59,11 @@ def _default_revision(folder: Path) -> str:
     head, fork = _commit(folder, "HEAD"), (_git(folder, "merge-base", "HEAD", "origin/HEAD") or b"").decode().strip()
     if fork and fork != head:
         return fork
-    if _git(folder, "diff", "--quiet", "HEAD", "--", ".") is None or _git(
-        folder, "ls-files", "-o", "--exclude-standard"
-    ):
+    is_edited = _git(folder, "diff", "--quiet", "HEAD", "--", ".") is None
+    if is_edited or _git(folder, "ls-files", "--others", "--exclude-standard"):
         return head
-    newest = (_git(folder, "log", "-1", "--format=%H", "--", ".") or b"").decode().strip()
-    return _commit(folder, f"{newest}^") or head
+    latest = (_git(folder, "log", "-1", "--format=%H", "--", ".") or b"").decode().strip()
+    return _commit(folder, f"{latest}^") or head
 
 
 def earlier(library: Library, since: str | None = None) -> Earlier:
@@ -103,8 +104,22 @@ def problems(library: Library, policy: Policy, since: str | None = None) -> list
     return found
 
 
-def changed(library: Library, before: Earlier) -> Iterator[tuple[Prompt | None, Prompt | None]]:
-    """(old, new) of each change. A new version is set against the highest earlier one."""
+def newest(library: Library, name: str | None, since: str | None) -> list[Change]:
+    """What has changed, in one prompt or in all. If that one hasn't, its two highest versions."""
+    found = list(_changed(library, earlier(library, since)))
+    if not name:
+        return found
+    found = [change for change in found if any(side and side.name == name for side in change)]
+    versions = [prompt for prompt in library.all() if prompt.name == name]
+    if not found and not versions:
+        library.get(name)  # says which names there are
+    if not since and len(versions) > 1 and not any(before for before, _ in found):
+        return [(versions[-2], versions[-1])]
+    return found
+
+
+def _changed(library: Library, before: Earlier) -> Iterator[Change]:
+    """A new version is set against the highest earlier one."""
     known = {(prompt.name, prompt.order): prompt for prompt in before.prompts}
     highest = {prompt.name: prompt for prompt in before.prompts}
     replaced = set()

@@ -1,38 +1,20 @@
-"""`rienda init` and `rienda check`."""
+"""`rienda check`."""
 
 import asyncio
 import os
-from importlib.resources import files
-from pathlib import Path
 
 import click
 
 from rienda.assembly import CAPABILITIES
-from rienda.cli.common import config_file, config_option, emit, json_option, with_policy
+from rienda.cli.options import json_option, with_policy
+from rienda.cli.output import emit
 from rienda.core.call import Caller
 from rienda.core.errors import Refusal
 from rienda.core.money import nano, show_money
 from rienda.policy import Policy
-from rienda.policy.load import DEFAULT_FILE
 from rienda.policy.models import BUILT_IN
 from rienda.providers.catalog import Catalog
 from rienda.wire import WIRES
-
-
-@click.command()
-@config_option
-@click.option("--force", is_flag=True, help="Replace a file that is there.")
-def init(config: str | None, force: bool) -> None:
-    """Write a commented rienda.yaml."""
-    path = Path(config_file(config) or os.environ.get("RIENDA_CONFIG") or DEFAULT_FILE)
-    try:
-        with path.open("wb" if force else "xb") as file:
-            file.write(files("rienda.policy").joinpath("template.yaml").read_bytes())
-    except FileExistsError:
-        raise click.ClickException(f"{path} is already there. Give --force to replace it.") from None
-    except OSError as error:
-        raise click.ClickException(f"Can't write {path}: {error.strerror}.") from None
-    click.echo(f"Wrote {path}. Edit it, then run `rienda check` and `rienda serve`.")
 
 
 def _limit(dollars: float | None) -> str:
@@ -56,6 +38,14 @@ async def _models(policy: Policy) -> list[str]:
     return lines
 
 
+def _data(policy: Policy) -> str:
+    folder = policy.data_path
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        policy.fail(("data_dir",), f"is {folder}, which can't be written. Set it to a folder that can.")
+    return f"The ledger and receipts are kept in {folder}."
+
+
 def _credentials(policy: Policy) -> list[str]:
     return [
         f"Provider {name}: ${provider.api_key_env} is not set, so each caller's own credential is passed on."
@@ -72,7 +62,8 @@ def check(policy: Policy, as_json: bool) -> None:
     per_run, per_day = policy.task_budget.max_estimated_cost, policy.key_budget.daily_cost
     notes = [
         f"Budgets: {_limit(per_run)} a run, {_limit(per_day)} a key a day.",
-        *["Mode is `observe`: budgets and loop stops are recorded, not applied."] * (policy.mode == "observe"),
+        *(["Mode is `observe`: budgets and loop stops are recorded, not applied."] if policy.mode == "observe" else []),
+        _data(policy),
         *asyncio.run(_models(policy)),
         *_credentials(policy),
     ]
