@@ -47,7 +47,7 @@ async def open_engine(
     async with Services(policy, now) as services:
         services.warm_up = warm_up
         transport = Transport(now)
-        services.closing.push_async_callback(transport.close)
+        services.closing.callback(transport.close)
 
         def engine(*guards: Guard | None) -> Engine:
             return Engine([guard for guard in guards if guard], transport.send, services.run_ref, services.secret)

@@ -4,10 +4,9 @@ import asyncio
 import json
 import logging
 import re
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from functools import partial
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import msgspec
@@ -20,7 +19,7 @@ from rienda.policy import Policy
 from rienda.policy.schema import Settings
 from rienda.privacy.restorer import Restorer, Shapes
 from rienda.privacy.values import Value, escaped
-from rienda.providers.transport import Transport
+from rienda.providers.http import Client
 from rienda.wire import CHAT, MESSAGES, RESPONSES, sse
 from tests.fuzz.shapes import ANSWERS, HOLE, REQUESTS, STREAMS, Choices, spelled
 from tests.simulation.provider import PRICE, Response
@@ -111,18 +110,18 @@ class Calls(logging.Handler):
         }
         policy = Policy(**msgspec.structs.asdict(msgspec.convert(settings, Settings)))
         with (
-            patch.object(Transport, "session", SimpleNamespace(post=self._post)),
+            patch.object(Client, "post", self._post),
             patch.multiple(logging.getLogger("rienda"), handlers=[self], propagate=False),
             patch("rienda.guards.fallback.health.Health.failed", lambda *_: False),  # or the breaker would answer
         ):
             async with open_engine(policy) as self.services:
                 yield
 
-    def _post(self, url, data, **_):
+    async def _post(self, address, headers, data):
         choices, answer, stream = self._answer
         placeholder = PLACEHOLDER.search(data.decode(errors="replace"))
         pieces = choices.cut(answer.replace(HOLE.encode(), placeholder[0].encode() if placeholder else b"nobody"))
-        return nullcontext(Response(200, [(0, piece, 0) for piece in pieces], stream))
+        return Response(200, [(0, piece, 0) for piece in pieces], stream)
 
     async def call(self, wire, data):
         choices, sink = Choices(data), Collector()

@@ -1,14 +1,12 @@
 """A provider that fails in every way we know of, in place of the HTTP client. It keeps its own bill."""
 
 import asyncio
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
-
-import aiohttp
 
 from rienda.core.conversation import ToolCall
 from rienda.core.money import Usage
 from rienda.core.request import Answer
+from rienda.providers.http import Broken, Unreachable
 from rienda.testing.streams import in_pieces
 from rienda.wire import WIRES, sse
 
@@ -27,18 +25,18 @@ class Charge:
 
 
 class Response:
-    """Also its own `content`. A piece is (seconds before it, its bytes or an error, tokens written by then)."""
-
-    raw_headers = ()
+    """A piece is (seconds before it, its bytes or an error, tokens written by then)."""
 
     def __init__(self, status, pieces, stream=False):
-        self.status, self.content, self._pieces, self.written = status, self, pieces, 0
-        self.headers = {"content-type": "text/event-stream" if stream else "application/json"}
+        self.status, self._pieces, self.written = status, pieces, 0
+        self.release = lambda: None
+        self.headers = {b"content-type": b"text/event-stream" if stream else b"application/json"}
 
-    def at_eof(self):
+    @property
+    def at_end(self):
         return not self._pieces
 
-    async def readany(self):
+    async def read(self):
         if not self._pieces:
             return b""
         seconds, data, written = self._pieces[0]
@@ -56,26 +54,26 @@ class Provider:
         self._chance, self._fault_rate = chance, fault_rate
         self._bytes_a_token = chance.choice((1, 4))
 
-    @asynccontextmanager
-    async def post(self, charge, url, data):
+    def post(self, charge, url, data):
         chance, request = self._chance, WIRES[url.path[3:]].parse(data)
         fault = chance.choice(FAULTS) if chance.random() < self._fault_rate else None
         self.charges.append(charge)
         if fault == "unreachable":
-            raise aiohttp.ConnectionTimeoutError
+            raise Unreachable
         if isinstance(fault, int):
-            yield Response(fault, [(0.01, b'{"error": {"message": "no"}}', 0)])
-            return
+            return Response(fault, [(0.01, b'{"error": {"message": "no"}}', 0)])
         answer, unseen = self._answer(request, data)
         usage = answer.usage
         charge.nano = usage.input * NANO_IN + usage.output * NANO_OUT
         answer.usage = None if fault == "no_usage" else usage
         response = Response(200, self._pieces(request, answer, unseen, usage.output, fault), request.stream)
-        try:
-            yield response
-        finally:
+
+        def release():
             if response.written:  # it notices a broken connection, a little late
                 charge.nano -= max(usage.output - response.written - WRITES_ON, 0) * NANO_OUT
+
+        response.release = release
+        return response
 
     def _answer(self, request, data):
         """Also gives the tokens of reasoning, which are billed and never shown."""
@@ -105,8 +103,8 @@ class Provider:
             shown = _shown(request, body[:end]) if request.stream else written
             pieces.append((seconds, body[start:end], unseen + shown))
         broken = {
-            "silent": (1, aiohttp.ServerDisconnectedError(), 0),
-            "cut": (0, chance.choice((aiohttp.ClientPayloadError(), b"")), 0),
+            "silent": (1, Broken(), 0),
+            "cut": (0, chance.choice((Broken(), b"")), 0),
             "garbled": (0, b'"\n\ndata: {{\n\n', 0),
         }
         if fault in broken:

@@ -9,7 +9,6 @@ from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
-from types import SimpleNamespace
 from unittest.mock import patch
 
 import msgspec
@@ -20,6 +19,7 @@ from rienda.core.errors import Refusal
 from rienda.core.watch import Flight
 from rienda.policy import Policy
 from rienda.policy.schema import Settings
+from rienda.providers.http import Client
 from rienda.providers.transport import Transport
 from tests.simulation.agents import Agent, Shop
 from tests.simulation.audit import Books, audit
@@ -202,11 +202,14 @@ class World(logging.Handler):
             _charge.set(Charge(call.id, call.attempts + 1))
             return send(transport, call)
 
-        session = SimpleNamespace(post=lambda url, data, **_: self.provider.post(_charge.get(), url, data))
+        async def post(client, address, headers, body):
+            return self.provider.post(_charge.get(), address.url, body)
+
         return [
             patch.object(sqlite3, "connect", noted_connect),
             patch.object(FileLock, "acquire", noted_acquire),
-            patch.multiple(Transport, session=session, send=noted_send),
+            patch.object(Transport, "send", noted_send),
+            patch.object(Client, "post", post),
             patch.object(Flight, "__hash__", lambda flight: flight.grant.amount),  # a set's order, made repeatable
             patch("time.monotonic", machine.monotonic),
             patch.object(ThreadPoolExecutor, "submit", _at_once),

@@ -2,16 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 
-import aiohttp
 from yarl import URL
 
 from rienda.core.call import Answer, Attempt, ModelCall, Target
 from rienda.core.errors import ProviderError
-from rienda.providers.proxy import proxy_for
+from rienda.providers.http import Address, Broken, Client, Connection, Unreachable
 
-CONNECT_S = 10
 KEEP_ALIVE_EVERY_S = 10
 MONITOR_EVERY_PIECES = 128
 MONITORED_PIECES = 2048
@@ -36,11 +35,9 @@ _PASSED_BACK = (
 
 
 @lru_cache(1024)
-def _address(base_url: str, path: str, query: str) -> tuple[URL, str | None]:
-    """The URL, and the proxy that the environment names for it."""
+def _address(base_url: str, path: str, query: str) -> Address:
     base = URL(base_url)
-    url = base.with_path(base.path.rstrip("/") + path).with_query(query).update_query(base.query)
-    return url, proxy_for(str(url))
+    return Address(base.with_path(base.path.rstrip("/") + path).with_query(query).update_query(base.query))
 
 
 def _headers(call: ModelCall, target: Target) -> dict[str, str]:
@@ -59,82 +56,70 @@ def _headers(call: ModelCall, target: Target) -> dict[str, str]:
     return headers
 
 
-def _passed_back(response: aiohttp.ClientResponse) -> dict[str, str]:
+def _passed_back(response: Connection) -> dict[str, str]:
     return {
-        name.decode("latin-1").lower(): value.decode("latin-1")
-        for name, value in response.raw_headers
-        if name.lower().startswith(_PASSED_BACK)
+        name.decode("latin-1"): value.decode("latin-1")
+        for name, value in response.headers.items()
+        if name.startswith(_PASSED_BACK)
     }
 
 
 class Transport:
     def __init__(self, now: Callable[[], float]) -> None:
-        self._now = now
-        self._session: aiohttp.ClientSession | None = None
+        self._now, self._client = now, Client()
 
-    @property
-    def session(self) -> aiohttp.ClientSession:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_S),
-            )
-        return self._session
-
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+    def close(self) -> None:
+        self._client.close()
 
     async def send(self, call: ModelCall) -> Answer:
         target, attempt, wire = call.target, call.attempt, call.request.wire
         assert target and attempt
-        url, proxy = _address(target.base_url, wire.path, call.caller.query if target.provider == call.home else "")
+        address = _address(target.base_url, wire.path, call.caller.query if target.provider == call.home else "")
+        response = None
         try:
-            async with self.session.post(
-                url, data=attempt.body, headers=_headers(call, target), allow_redirects=False, proxy=proxy
-            ) as response:
-                attempt.flight.heard_at = self._now()
-                if response.status != 200:
-                    raise await self._failure(target, attempt, response)
-                call.outlet.headers |= _passed_back(response)
-                if not call.request.stream:
-                    return wire.read(await self._whole(attempt, response))
-                if "json" not in response.headers.get("content-type", ""):
-                    return await self._stream(call, attempt, response)
-                answer = wire.read(await self._whole(attempt, response))
+            response = await self._client.post(address, _headers(call, target), attempt.body)
+            attempt.flight.heard_at = self._now()
+            if response.status != 200:
+                raise await self._failure(target, attempt, response)
+            call.outlet.headers |= _passed_back(response)
+            if call.request.stream and b"json" not in response.headers.get(b"content-type", b""):
+                return await self._stream(call, attempt, response)
+            answer = wire.read(await self._whole(attempt, response))
+            if call.request.stream:
                 answer.body = None  # this server doesn't stream, so the wire makes the events
-                return answer
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
-            raise ProviderError(
-                502, "provider_unreachable", f"Can't connect to provider {target.provider}: {error}"
-            ) from None
-        except aiohttp.ClientError as error:
-            message = f"The connection to provider {target.provider} broke ({type(error).__name__})."
+            return answer
+        except Unreachable as error:
+            message = f"Can't connect to provider {target.provider} at {address.origin}: {error}."
+            raise ProviderError(502, "provider_unreachable", message) from None
+        except Broken as error:
+            message = f"The connection to provider {target.provider} broke: {error}."
             raise ProviderError(502, "provider_cut_off", message, accepted=True) from None
+        finally:
+            if response:
+                response.release()
 
-    async def _failure(self, target: Target, attempt: Attempt, response: aiohttp.ClientResponse) -> ProviderError:
+    async def _failure(self, target: Target, attempt: Attempt, response: Connection) -> ProviderError:
         status, headers = response.status, _passed_back(response)
         message = f"Provider {target.provider} answered {status}."
         if status < 400:  # a client that followed a redirect would go round the guards
             return ProviderError(502, "provider_redirect", f"{message} Check its `base_url`.", accepted=status < 300)
-        headers["content-type"] = response.headers.get("content-type", "application/json")
+        headers["content-type"] = response.headers.get(b"content-type", b"application/json").decode("latin-1")
         return ProviderError(status, "provider_status", message, headers, body=await self._whole(attempt, response))
 
-    async def _whole(self, attempt: Attempt, response: aiohttp.ClientResponse) -> bytes:
-        parts, size, content = [], 0, response.content
-        while not content.at_eof():
-            parts.append(part := await content.readany())
+    async def _whole(self, attempt: Attempt, response: Connection) -> bytes:
+        parts, size = [], 0
+        while not response.at_end:
+            parts.append(part := await response.read())
             attempt.flight.heard_at, size = self._now(), size + len(part)
             if size > MAX_ANSWER_BYTES:
                 raise _too_large()
         return b"".join(parts)
 
-    async def _stream(self, call: ModelCall, attempt: Attempt, response: aiohttp.ClientResponse) -> Answer:
+    async def _stream(self, call: ModelCall, attempt: Attempt, response: Connection) -> Answer:
         reader, outlet, flight = call.request.wire.reader(call.request, attempt.hold_all), call.outlet, attempt.flight
         attempt.produced = produced = reader.produced
-        content, size, monitored, written_at = response.content, 0, 0, flight.heard_at
-        while not reader.done and (data := await content.readany()):
+        size, monitored, written_at = 0, 0, flight.heard_at
+        while not reader.done and (data := await response.read()):
             flight.heard_at = now = self._now()
             if (size := size + len(data)) > MAX_ANSWER_BYTES:
                 raise _too_large()
@@ -148,18 +133,16 @@ class Transport:
                 monitored = len(produced)
                 call.monitor("".join(produced[-MONITORED_PIECES:]))
             del data, frames  # or thousands of waiting streams would each keep their last burst twice
-        if not content.at_eof():
-            await _drain(content)
+        if not response.at_end:
+            await _drain(response)
         return reader.answer()
 
 
-async def _drain(content: aiohttp.StreamReader) -> None:
+async def _drain(response: Connection) -> None:
     """The stream's end follows its last event closely. Waiting for it keeps the connection for the next call."""
-    try:
+    with suppress(TimeoutError, Broken):
         async with asyncio.timeout(0.05):
-            await content.readany()
-    except (TimeoutError, aiohttp.ClientError):
-        pass
+            await response.read()
 
 
 def _too_large() -> ProviderError:
