@@ -145,6 +145,36 @@ def test_a_client_that_makes_up_its_own_ids_is_warned_and_stopped(serve, provide
     assert WARNING in provider.received[3].last_text
 
 
+def last_steps(gateway, ids, run=None, kept=1):
+    """The responses to a client that makes up its ids, and keeps only its last steps."""
+    body = made_up(0)
+    for call_id in ids:
+        yield (response := gateway.post(body, run=run))
+        if not (calls := response.json()["choices"][0]["message"].get("tool_calls")):
+            return
+        answer = {"role": "assistant", "tool_calls": [calls[0] | {"id": call_id}]}
+        steps = [*body["messages"][1:], answer, {"role": "tool", "tool_call_id": call_id, "content": "No results."}]
+        body["messages"][1:] = steps[-2 * kept :]
+
+
+@pytest.mark.parametrize(
+    ("run", "style", "kept"),
+    [(None, "call_{}", 1), (None, "x{}Yk29fLq0zT", 1), (None, "x{}Yk29fLq0zT", 2), ("r", "c{}", 1), ("r", "call_0", 1)],
+)
+def test_a_client_that_makes_up_ids_and_trims_too_is_stopped_and_the_next_user_is_not(serve, run, style, kept):
+    gateway = serve()
+    for name in (run, run and "other"):
+        responses = list(last_steps(gateway, map(style.format, range(9)), name, kept))
+        assert [each.headers.get("x-rienda-stop") for each in responses] == [None] * 4 + ["loop"]
+        assert len({each.headers["x-rienda-run"] for each in responses}) == 1
+
+
+def test_one_step_that_is_sampled_again_and_again_is_no_loop(serve, provider):
+    provider.script = lambda received: Reply(tools=[("search", {})])
+    gateway = serve()
+    assert not any("x-rienda-stop" in gateway.post(made_up(1)).headers for _ in range(8))
+
+
 def test_a_history_that_we_never_saw_is_judged_by_where_it_ends(serve):
     gateway, recovered = serve(), made_up(30)
     assert gateway.post(made_up(30)).headers["x-rienda-stop"] == "loop"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct, msgpack
@@ -9,7 +10,7 @@ from msgspec import Struct, msgpack
 from rienda.core.call import Answer, ModelCall, Proceed
 from rienda.core.conversation import Node
 from rienda.core.errors import Stop, Stopped
-from rienda.core.run import run_key
+from rienda.core.run import Checkpoint, run_key
 from rienda.guards.loops.endless import Endless
 from rienda.guards.loops.reading import Reader, Turn, actions_of
 from rienda.guards.loops.steps import Action, Fingerprints
@@ -40,6 +41,7 @@ class Standing(Struct, array_like=True):
     stop: Stop | None = None
 
 
+_OPENING_ROLES, _role_of = frozenset(("system", "user")), attrgetter("role")
 _pack = msgpack.Encoder().encode
 _unpack = msgpack.Decoder(Standing).decode
 _unpack_awaited = msgpack.Decoder(dict[str, Action]).decode
@@ -58,7 +60,7 @@ class LoopGuard:
             call.monitor = partial(_watch_stream, call, Endless())
         if request.wire.name == "responses" and request.fields.get("store") is not False:
             call.note_answer = partial(self._note_answer, call)
-        if call.checkpoint or any(node.role in ("assistant", "tool") for node in call.history.nodes):
+        if call.checkpoint or not _OPENING_ROLES.issuperset(map(_role_of, call.history.nodes)):
             standing = _unpack(call.notes[STANDING]) if STANDING in call.notes else self._judge(call)
             if call.ref.observe:
                 call.observed = call.observed or standing.stop
@@ -78,6 +80,8 @@ class LoopGuard:
     def _judge(self, call: ModelCall) -> Standing:
         notes, nodes = call.checkpoint.notes if call.checkpoint else {}, call.history.nodes
         packed, start = (notes.get(STANDING), call.first_new) if call.checkpoint else _recall(nodes)
+        if call.checkpoint and _is_sent_again(call, call.checkpoint):
+            start = len(nodes)
         standing = _unpack(packed) if packed else Standing(Tally())
         if standing.warnings:
             standing.warnings = _find_again(standing.warnings, nodes[:start])
@@ -108,9 +112,9 @@ class LoopGuard:
         if step is None:
             tally.forgive()
             return
-        if latest and turn.ids:
-            pairs = zip(turn.ids, step.parts or [step], strict=True)
-            if repeated := [call_id for call_id, part in pairs if tally.knows(part)]:
+        if latest and turn.results and (step.parts or step.pair in tally.pairs):
+            pairs = zip(turn.results, step.parts or [step], strict=True)
+            if repeated := [result.id for result, part in pairs if tally.knows(part)]:
                 call.details["repeated_calls"] = repeated[:MAX_MARKED_CALLS]
         if (sign := tally.add(step, self._rules, at)) and not call.ref.observe:
             placed = Placed(turn.newest, _identity(call.history.nodes[turn.newest]), sign)
@@ -119,6 +123,12 @@ class LoopGuard:
                 call.details["loop"] = "warned"
         if tally.stopped:
             standing.stop = tally.stop(step.action.tool, "" if turn.arguments is None else shape_of(turn.arguments))
+
+
+def _is_sent_again(call: ModelCall, checkpoint: Checkpoint) -> bool:
+    """The very request that left this checkpoint. Unless it names its run, it may be a sample, and not a next step."""
+    is_same = checkpoint.billed_digest == call.history.tip.billed_digest
+    return is_same and not (call.ref.named or call.caller.session or call.request.previous_id)
 
 
 def _recall(nodes: list[Node]) -> tuple[bytes | None, int]:

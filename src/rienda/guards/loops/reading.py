@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from xxhash import xxh3_64_digest
 
-from rienda.core.conversation import History, Message, ToolCall, ToolResult
-from rienda.guards.loops.steps import Action, Fingerprints, Step, only_courtesy
-from rienda.guards.loops.texts import observation_in
+from rienda.core.conversation import History, ToolCall, ToolResult
+from rienda.guards.loops.steps import Action, Fingerprints, Step
+from rienda.guards.loops.texts import is_courtesy, observation_in
 
 ANSWER = ""  # where an answer without tool calls is kept among the calls that await a result
 
@@ -19,8 +19,8 @@ class Turn(Struct, gc=False):
     end: int
     step: Step | None = None  # None if a person has spoken
     newest: int = 0  # the message that a warning goes in
-    ids: Sequence[str] = ()  # of the step's tool calls
-    arguments: str | None = None  # of the last one
+    results: Sequence[ToolResult] = ()
+    arguments: str | None = None  # of the step's last tool call
 
 
 def actions_of(prints: Fingerprints, text: str, calls: Sequence[ToolCall]) -> dict[str, Action]:
@@ -58,18 +58,22 @@ class Reader:
 
     def _tool_turn(self, turn: Turn, middle: int, awaited: Mapping[str, Action]) -> Turn:
         prints, message = self._prints, self._history.message
-        calls = [call for index in range(turn.start, middle) for call in message(index).calls]
-        heard = [message(index) for index in range(middle, turn.end)]
-        results = [result for each in heard for result in each.results]
-        # A screenshot may come in a message of its own, after a result that is the same every time.
-        attached, parts = _attached(heard), []
+        calls: list[ToolCall] = []
+        results: list[ToolResult] = []
+        attached = b""  # a screenshot may come in a message of its own, after a result that is the same every time
+        for index in range(turn.start, middle):
+            calls += message(index).calls
+        for index in range(middle, turn.end):
+            results += (heard := message(index)).results
+            attached += xxh3_64_digest(heard.opaque) if heard.opaque else b""
+        parts = []
         for result, call in zip(results, _answered_by(results, calls), strict=True):
             if call:
                 action, turn.arguments = prints.call(call.name, call.arguments), call.arguments
             else:
                 action = awaited.get(result.id) or Action("", prints.mark(result.id.encode()))
             parts.append(prints.step(action, result.text, result.error, attached))
-        turn.step, turn.ids = prints.together(parts), [result.id for result in results]
+        turn.step, turn.results = parts[0] if len(parts) == 1 else prints.together(parts), results
         return turn
 
     def _text_turn(self, turn: Turn, middle: int, awaited: Mapping[str, Action]) -> Turn:
@@ -85,8 +89,9 @@ class Reader:
         person = self._persons_turn if turn.end == len(self._history.nodes) else None
         if person is None:
             person = self._offers_tools and self._is_new(turn.newest)
-        if not person or only_courtesy(action, reply):
-            turn.step = self._prints.step(action, reply, attached=_attached(heard))
+        if not person or (action.courtesy and is_courtesy(reply)):
+            attached = b"".join([xxh3_64_digest(each.opaque) for each in heard if each.opaque])
+            turn.step = self._prints.step(action, reply, attached=attached)
         return turn
 
     def _is_new(self, index: int) -> bool:
@@ -98,12 +103,8 @@ class Reader:
 
 
 def _answered_by(results: Sequence[ToolResult], calls: Sequence[ToolCall]) -> Sequence[ToolCall | None]:
-    by_id = {call.id: call for call in calls}
     # Some servers give parallel calls one id, and some recordings keep none. Their order is all there is.
-    if len(calls) == len(results) and (len(calls) == 1 or len(by_id) < len(calls)):
+    if len(calls) == len(results) and (len(calls) == 1 or len({call.id for call in calls}) < len(calls)):
         return calls
+    by_id = {call.id: call for call in calls}
     return [by_id.get(result.id) for result in results]
-
-
-def _attached(messages: Sequence[Message]) -> bytes:
-    return b"".join([xxh3_64_digest(message.opaque) for message in messages if message.opaque])

@@ -30,19 +30,12 @@ class Action(Struct, array_like=True, gc=False):
 class Step(Struct, gc=False):
     action: Action
     result: bytes
+    pair: bytes  # the action's mark, and then the result's
     size: int  # of the result
     failed: bool
     telling: bool  # more than an acknowledgement: to get it again is to have learned nothing
     polling: bool | None  # what the settings say of the tool
     parts: Sequence["Step"] = ()  # of parallel calls
-
-    @property
-    def pair(self) -> bytes:
-        return self.action.mark + self.result
-
-
-def only_courtesy(action: Action, reply: str) -> bool:
-    return action.courtesy and texts.is_courtesy(reply)
 
 
 class Fingerprints:
@@ -70,24 +63,25 @@ class Fingerprints:
         return Action("", mark, worded=True, talk=True, courtesy=texts.is_courtesy(text))
 
     def step(self, action: Action, result: str, failed: bool = False, attached: bytes = b"") -> Step:
-        if only_courtesy(action, result):  # however they word it, nothing is being said
-            return Step(action, self.mark(b"\0courtesy"), len(result), False, True, False)
+        if action.courtesy and texts.is_courtesy(result):  # however they word it, nothing is being said
+            mark = self.mark(b"\0courtesy")
+            return Step(action, mark, action.mark + mark, len(result), False, True, False)
         failed = failed or texts.reports_failure(result)
         mark = self.mark(texts.steady(result, failed) + attached)
         # What follows mere talk may be a standing prompt, such as "Write the next chapter".
         telling = failed or (len(result) > ACKNOWLEDGEMENT_CHARS and not action.talk)
         telling = telling or (action.search and not texts.acknowledges(result))
-        return Step(action, mark, len(result), failed, telling, self._polling.get(action.tool))
+        return Step(action, mark, action.mark + mark, len(result), failed, telling, self._polling.get(action.tool))
 
     def together(self, parts: Sequence[Step]) -> Step:
         """Parallel calls are one step, in whatever order they come."""
-        if len(parts) == 1:
-            return parts[0]
         ordered = sorted(parts, key=lambda part: part.pair)
         mark = self.mark(b"".join([part.action.mark for part in ordered]))
+        result = self.mark(b"".join([part.result for part in ordered]))
         return Step(
             Action(parts[-1].action.tool, mark, worded=all(part.action.worded for part in parts)),
-            self.mark(b"".join([part.result for part in ordered])),
+            result,
+            mark + result,
             sum([part.size for part in parts]),
             all(part.failed for part in parts),
             all(part.telling for part in parts),

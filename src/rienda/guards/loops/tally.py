@@ -146,7 +146,7 @@ class Tally(Struct, array_like=True, gc=False):
         self.score, self.stale, self.redrafted = self.score * kept, 0, False
 
     def _remember(self, step: Step) -> None:
-        new = b"".join([part.pair for part in step.parts]) + step.pair
+        new = b"".join([part.pair for part in step.parts]) + step.pair if step.parts else step.pair
         self.pairs = (self.pairs + new)[-PAIR_BYTES * REMEMBERED_STEPS :]
         self.stale += len(new) // PAIR_BYTES if self.stale else 1
         if step.action.opening not in self.openings:
