@@ -14,7 +14,7 @@ from rienda.privacy import records
 from rienda.privacy.famous import without_famous
 from rienda.privacy.identifiers import RULES, Rule, always
 from rienda.privacy.recall import fold
-from rienda.privacy.scanner import Scanner
+from rienda.privacy.scanner import Pattern, Scanner
 from rienda.privacy.view import MAY_BE_ODD, Span, View
 
 Finder = Callable[[str], list[Span]]
@@ -45,13 +45,14 @@ class Detector:
 
             self._tagger = shipped()
             self._rules += Rule(records.FIELD, records.field), Rule(records.ADDRESSEE, records.addressee)
-        header = records.header(with_names=bool(self._tagger))
-        self._scanner = Scanner([*[(rule.pattern, rule.needs) for rule in self._rules], (header, ""), (MAY_BE_ODD, "")])
+        patterns = [Pattern(rule.pattern, rule.needs, rule.clue) for rule in self._rules]
+        header = Pattern(records.header(with_names=bool(self._tagger)), clue=records.NUMBER_CLUE)
+        self._scanner = Scanner([*patterns, header, Pattern(MAY_BE_ODD)])
         self._known: Memo[int, list[Span]] = Memo(REMEMBERED_SPANS)
 
     def is_clear(self, original: str) -> bool:
         """A quick look at a text as it came. If it is clear, nothing would be found in its view."""
-        return not (self._tagger or self._more or self._scanner.present(original.encode()))
+        return not (self._tagger or self._more or self._scanner.has_any(original.encode()))
 
     def find(self, text: str) -> list[Span]:
         data = text.encode()

@@ -19,6 +19,7 @@ class Rule(NamedTuple):
     pattern: str  # RE2. The check is given the place of its group named `value`, or else of the whole match
     check: Check
     needs: str = ""  # RE2: unless the text has this somewhere, no match can pass the check
+    clue: str = ""  # RE2, for a pattern with many words: something simpler that every match holds
 
 
 def always(kind: str, text: str, start: int, end: int) -> list[Span]:
@@ -118,7 +119,7 @@ _BEFORE_KEY = (
 
 RULES = [
     Rule(_EMAIL, _email),
-    Rule(numbers.PATTERN, numbers.find, numbers.NEEDS),
+    Rule(numbers.PATTERN, numbers.find, needs=numbers.NEEDS),
     Rule(r"\b\d{4}[ -](?:[\d*]{4}[ -]\*{4}|\*{4}[ -]\d{4})[ -]\d{4}\b", partial(always, "CREDIT_CARD")),
     Rule(r"\b\d{1,3}(?:\.\d{1,3}){3}\b", _ip_address),
     Rule(r"(?i)\b(?:[\da-f]{1,4}(?::[\da-f]{1,4}){7}|[23][\da-f]{3}(?:::?[\da-f]{1,4}){2,6})\b", _ip_address),
@@ -128,5 +129,5 @@ RULES = [
     Rule(rf"\b(?:{'|'.join(_KEYS)})", _random_key),
     Rule(r"\b(?:AKIA|ASIA)[A-Z\d]{16}\b", partial(always, "API_KEY")),
     Rule(r"PRIVATE KEY-----\s+(?P<value>[A-Za-z\d+/=\s]{40,}[A-Za-z\d+/=])", partial(always, "API_KEY")),
-    Rule(rf"(?i:{_BEFORE_KEY})(?P<value>[\w+/-]{{20,}}=*)", _labelled_key),
+    Rule(rf"(?i:{_BEFORE_KEY})(?P<value>[\w+/-]{{20,}}=*)", _labelled_key, clue=r"\w[\w+/-]{17}"),
 ]

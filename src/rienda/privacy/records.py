@@ -48,6 +48,7 @@ _IS_FILLER = re.compile(
     r"|n/?a|any|int|bool|bytes|object|value|test|asc|desc|성명|이름|없음"
 ).fullmatch
 _IS_NUMBER = re.compile(r"[+(]?[A-Z]?\d(?:[ ().-]{0,2}\d){6,18}-?[A-Z]?").fullmatch
+NUMBER_CLUE = r"\d(?:[ ().-]{0,2}\d){6}"
 _IS_HEADING = re.compile(r"[\w .#/()%$€?'-]{0,48}").fullmatch
 _LEAD_IN = re.compile(r""".*: *(?:["'](?![^"',;]*["']))?""").match  # as in `Here it is: ` or `{"csv": "`
 _CELLS = {mark: re.compile(rf' *(?:"((?:[^"]|"")*)"|([^{mark}]*))[^{mark}]*[{mark}]?').finditer for mark in ",;\t|"}
