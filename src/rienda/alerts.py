@@ -5,9 +5,8 @@ import html
 import logging
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import aiohttp
 import msgspec
 
 from rienda.core.hashing import new_id
@@ -16,6 +15,9 @@ from rienda.providers.proxy import proxy_for
 from rienda.services import Services
 from rienda.store.outbox import Outbox, Pending
 from rienda.wire.retry_after import retry_after
+
+if TYPE_CHECKING:
+    import aiohttp
 
 DAY_S = 86_400
 MAX_TEXT = 3000
@@ -64,6 +66,8 @@ class Alerts:
             self._queued.set()
 
     async def _deliver_all(self, url: str) -> None:
+        import aiohttp  # slow to import, and needless without a webhook
+
         async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT_S), proxy=proxy_for(url)) as session:
             while True:
                 last_round = self._closing
@@ -79,7 +83,9 @@ class Alerts:
                     async with asyncio.timeout(POLL_S):
                         await self._queued.wait()
 
-    async def _deliver(self, session: aiohttp.ClientSession, url: str, alert: Pending) -> None:
+    async def _deliver(self, session: "aiohttp.ClientSession", url: str, alert: Pending) -> None:
+        import aiohttp
+
         pause, headers = min(2.0 ** min(alert.attempts - 1, 20), MAX_PAUSE_S), {"content-type": "application/json"}
         try:
             async with session.post(url, data=alert.body, headers=headers, allow_redirects=False) as response:

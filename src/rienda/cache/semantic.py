@@ -45,6 +45,7 @@ class Semantic:
         self._embedder = services.shared(embedding.embedder)
         self._loading = services.spawn(self._embedder.load())
         self.vectors = embedding.collection(services, "cache")
+        services.spawn(self.vectors.load())
         self._space = f"{LESSON_FORMAT} {embedding.collection_name(services, 'cache')}".encode()
         self._tutor = Tutor(services, store, self._embedder)
         self._audits_due = 0.0

@@ -34,6 +34,9 @@ class Finder:
         self._holdings: Memo[Label, Holdings] = Memo(10_000)
         services.closing.callback(self._close)
 
+    async def load(self) -> None:
+        await asyncio.gather(self._embedder.load(), self._vectors.load())
+
     async def find(self, caller: Caller, query: str, limit: int) -> tuple[list[Result], float]:
         """The results, and the best cosine of any passage that the caller may read."""
         assert caller.clearance is not None

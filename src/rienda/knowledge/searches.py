@@ -1,8 +1,11 @@
 """One search, from any door: checked, booked to its run, and noted if it found nothing close."""
 
+import asyncio
 import logging
+from contextlib import suppress
+from importlib import import_module
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,6 +19,9 @@ from rienda.knowledge.setup import has_documents, require_all
 from rienda.policy.knowledge import MAX_RESULTS
 from rienda.services import Services
 from rienda.store.weak_queries import WeakQueries
+
+if TYPE_CHECKING:
+    from rienda.knowledge.finder import Finder
 
 MAX_QUERY_CHARS = 10_000
 
@@ -76,16 +82,25 @@ async def _find(services: Services, caller: Caller, query: str, limit: int) -> t
     if not await has_documents(services):
         return [], 0.0
     try:
-        services.shared(_checked)
-        from rienda.knowledge.finder import Finder
-
-        return await services.shared(Finder).find(caller, query, limit)
+        return await services.shared(_finder).find(caller, query, limit)
     except SetupError as error:
         raise Refusal(503, "rienda_knowledge_unavailable", str(error), {"x-should-retry": "false"}) from error
 
 
-def _checked(services: Services) -> None:
+def _finder(services: Services) -> "Finder":
     require_all(services.policy)
+    from rienda.knowledge.finder import Finder
+
+    return Finder(services)
+
+
+async def warm_up(services: Services) -> None:
+    """For a gateway, in the background: loads what the first search would have to wait for."""
+    if await has_documents(services):
+        with suppress(SetupError, Refusal):  # a search tells its caller
+            require_all(services.policy)
+            await asyncio.to_thread(import_module, "rienda.knowledge.finder")
+            await services.shared(_finder).load()
 
 
 async def _keep(services: Services, query: str, department: str, best: float) -> None:

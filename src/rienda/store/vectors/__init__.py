@@ -38,6 +38,9 @@ class Vectors(Protocol):
     async def search(self, vector: Floats, k: int, scope: str, level: int = 0) -> list[Match]:
         """The nearest `k`, best first, among the entries of this scope whose level is at most `level`."""
 
+    async def load(self) -> None:
+        """Does now what the first `search` would have to."""
+
     async def remove(self, ids: Sequence[int]) -> None:
         """An unknown id is passed over."""
 

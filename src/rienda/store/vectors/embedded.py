@@ -1,8 +1,8 @@
 """Vectors in an SQLite file that processes share. Each one that searches keeps them in memory, and follows the file."""
 
 import asyncio
-import heapq
 import sqlite3
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -14,7 +14,7 @@ import numpy as np
 from rienda.store import sidecar
 from rienda.store.vectors import Floats, Match, unavailable
 from rienda.store.vectors.fixed import to_fixed
-from rienda.store.vectors.shelf import Shelf
+from rienda.store.vectors.shelf import ROWS_AT_ONCE, Shelf
 
 T = TypeVar("T")
 
@@ -67,9 +67,18 @@ class EmbeddedVectors:
             self._follow(file)
             shelves = [shelf for own, shelf in self._scopes.get(scope, {}).items() if own <= level]
             found = [match for shelf in shelves for match in shelf.nearest(vector, k)]
-            return heapq.nlargest(k, found, key=lambda match: match.cosine)
+            return [Match(id, cosine) for cosine, id in sorted(found, reverse=True)[:k]]
 
         return await self._run(work, "deferred")
+
+    async def load(self) -> None:
+        def work(file: sqlite3.Connection) -> None:
+            self._follow(file)
+            for shelves in self._scopes.values():
+                for shelf in shelves.values():
+                    shelf.index()
+
+        await self._run(work, "deferred")
 
     async def close(self) -> None:
         self._thread.shutdown()
@@ -96,16 +105,24 @@ class EmbeddedVectors:
         if self._seen < forgotten:
             self._scopes, self._labels, self._seen = {}, {}, 0
         news = file.execute("select * from entries where change > ? order by change", [self._seen])
-        for change, id, scope, level, vector in news:
-            self._drop(id)
-            if vector is not None:
-                fixed, shelves = np.frombuffer(vector, np.int16), self._scopes.setdefault(scope, {})
-                if level not in shelves:
-                    shelves[level] = Shelf(len(fixed))
-                shelves[level].add(id, fixed)
-                self._labels[id] = scope, level
-            self._seen = change
+        while rows := news.fetchmany(ROWS_AT_ONCE):
+            added = defaultdict[tuple[str, int], dict[int, bytes]](dict)
+            for _, id, scope, level, vector in rows:
+                self._drop(id)
+                if vector is not None:
+                    added[scope, level][id] = vector
+            for label, vectors in added.items():
+                self._shelve(label, vectors)
+            self._seen = rows[-1][0]
         self._seen = max(self._seen, forgotten)
+
+    def _shelve(self, label: tuple[str, int], vectors: dict[int, bytes]) -> None:
+        (scope, level), fixed = label, np.frombuffer(b"".join(vectors.values()), np.int16).reshape(len(vectors), -1)
+        shelves = self._scopes.setdefault(scope, {})
+        if level not in shelves:
+            shelves[level] = Shelf(fixed.shape[1])
+        shelves[level].add([*vectors], fixed)
+        self._labels.update(dict.fromkeys(vectors, label))
 
     def _drop(self, id: int) -> None:
         if id in self._labels:

@@ -62,6 +62,9 @@ class QdrantVectors:
             )
         return [Match(int(point.id), min(point.score, 1.0)) for point in found.points]
 
+    async def load(self) -> None:
+        """The server has them ready."""
+
     async def close(self) -> None:
         if self._client:
             await self._client.close()

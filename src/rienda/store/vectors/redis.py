@@ -71,6 +71,9 @@ class RedisVectors:
             async for key in self._redis.scan_iter(f"{self._key}*", 1000):
                 await self._redis.unlink(key)
 
+    async def load(self) -> None:
+        """The server has them ready."""
+
     async def close(self) -> None:
         await self._redis.aclose()
 

@@ -4,12 +4,13 @@ A large shelf also has a Faiss index of one bit a dimension (RaBitQ). That gives
 scored exactly. Unlike a graph index, it takes no time to add to, and is ready a moment after a restart.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import faiss
 import numpy as np
 
-from rienda.store.vectors import Floats, Match
+from rienda.store.vectors import Floats
 from rienda.store.vectors.fixed import ONE, Fixed, cosines
 
 INDEXED_FROM = 1024  # a smaller shelf is scored whole
@@ -25,56 +26,75 @@ def _rotation(dimensions: int) -> Floats:
 
 
 class Shelf:
-    __slots__ = ("_ids", "_index", "_rows", "_vectors")
+    __slots__ = ("_ids", "_index", "_rows", "_searched", "_vectors")
 
     def __init__(self, dimensions: int) -> None:
         self._rows: dict[int, int] = {}
         self._ids: list[int | None] = []  # by row; a removal leaves a gap until the shelf is packed
-        self._vectors: Fixed = np.empty((1, dimensions), np.int16)
+        self._vectors: Fixed = np.empty((0, dimensions), np.int16)
         self._index: faiss.Index | None = None
+        self._searched = False
 
     def __len__(self) -> int:
         return len(self._rows)
 
-    def add(self, id: int, vector: Fixed) -> None:
-        if len(self._ids) == len(self._vectors):
-            self._pack()
-        row = self._rows[id] = len(self._ids)
-        self._ids.append(id)
-        self._vectors[row] = vector
+    def add(self, ids: Sequence[int], vectors: Fixed) -> None:
+        if len(self._ids) + len(ids) > len(self._vectors):
+            self._pack(len(ids))
+        first = len(self._ids)
+        self._ids += ids
+        self._rows.update(zip(ids, range(first, len(self._ids)), strict=True))
+        self._vectors[first : len(self._ids)] = vectors
 
     def remove(self, id: int) -> None:
         self._ids[self._rows.pop(id)] = None
         if len(self._rows) < len(self._ids) // 2:
             self._pack()
 
-    def nearest(self, vector: Floats, k: int) -> list[Match]:
-        """The best `k`, in no order."""
+    def nearest(self, vector: Floats, k: int) -> list[tuple[float, int]]:
+        """(cosine, id) of the best `k`, in no order."""
         wanted = SHORTLIST * max(384 // len(vector), 1) + 2 * k  # fewer bits tell less
-        rows = self._shortlist(vector, wanted) if len(self) >= max(INDEXED_FROM, wanted) else [*self._rows.values()]
-        scores = cosines(self._vectors[rows], vector)
+        # A command searches only once, and scoring every vector is quicker than indexing them.
+        worth_it = len(self) >= wanted and (self._searched or self._index is not None)
+        self._searched = True
+        index = self.index() if worth_it else None
+        rows = self._shortlist(index, vector, wanted) if index else [*self._rows.values()]
+        parts = (rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE))
+        scores = np.concatenate([cosines(self._vectors.take(part, axis=0), vector) for part in parts])
         best = np.argpartition(-scores, min(k, len(rows)) - 1)[:k]
         pairs = zip(best.tolist(), scores[best].tolist(), strict=True)
-        return [Match(id, score) for n, score in pairs if (id := self._ids[rows[n]]) is not None]
+        return [(score, id) for n, score in pairs if (id := self._ids[rows[n]]) is not None]
 
-    def _shortlist(self, vector: Floats, wanted: int) -> list[int]:
-        ids, rotation = self._ids, _rotation(len(vector))
+    def index(self) -> faiss.Index | None:
+        """Brings the index up to date. A small shelf has none."""
+        if len(self) < INDEXED_FROM:
+            return None
+        used = self._vectors[: len(self._ids)]
+        rotation = _rotation(used.shape[1])
         if self._index is None:
-            self._index = faiss.IndexRaBitQFastScan(len(vector), faiss.METRIC_L2)
-            self._index.train(self._vectors[: len(ids) : len(ids) // ROWS_AT_ONCE + 1] @ rotation)  # finds the centre
-        for start in range(self._index.ntotal, len(ids), ROWS_AT_ONCE):
-            self._index.add(self._vectors[start : min(start + ROWS_AT_ONCE, len(ids))] @ rotation)
-        query, asked = vector[None] * ONE @ rotation, wanted * len(ids) // len(self)
+            self._index = faiss.IndexRaBitQFastScan(used.shape[1], faiss.METRIC_L2)
+            self._index.train(used[:: len(used) // ROWS_AT_ONCE + 1] @ rotation)  # finds the centre
+        for start in range(self._index.ntotal, len(used), ROWS_AT_ONCE):
+            self._index.add(used[start : start + ROWS_AT_ONCE] @ rotation)
+        return self._index
+
+    def _shortlist(self, index: faiss.Index, vector: Floats, wanted: int) -> list[int]:
+        ids = self._ids
+        query, asked = vector[None] * ONE @ _rotation(len(vector)), wanted * len(ids) // len(self)
         while True:
-            rows = [row for row in self._index.search(query, asked)[1][0].tolist() if row >= 0 and ids[row] is not None]
+            rows = [row for row in index.search(query, asked)[1][0].tolist() if row >= 0]
+            if len(self) < len(ids):  # with no gaps, this would only fetch each id from far away in memory
+                rows = [row for row in rows if ids[row] is not None]
             if len(rows) >= wanted * 3 // 4 or asked >= len(ids):
                 return rows
             asked *= 2  # the gaps are all near this query
 
-    def _pack(self) -> None:
+    def _pack(self, coming: int = 0) -> None:
         """Closes the gaps, and leaves room to grow. The index is made again, around the vectors' present centre."""
-        kept = self._vectors[[*self._rows.values()]]
-        self._vectors = np.empty((len(kept) * 3 // 2 + 1, kept.shape[1]), np.int16)
-        self._vectors[: len(kept)] = kept
-        self._ids, self._index = [*self._rows], None
-        self._rows = {id: row for row, id in enumerate(self._rows)}
+        old, count = self._vectors, len(self)
+        self._vectors, self._index = np.empty(((count + coming) * 3 // 2, old.shape[1]), np.int16), None
+        if count == len(self._ids):
+            self._vectors[:count] = old[:count]
+        else:
+            self._vectors[:count] = old[[*self._rows.values()]]
+            self._ids, self._rows = [*self._rows], {id: row for row, id in enumerate(self._rows)}
