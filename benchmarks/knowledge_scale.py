@@ -123,13 +123,13 @@ async def measure(services: Services, questions: list[str], count: int) -> None:
         Library(path),
         Keywords(path.with_name("keywords")),
     )
-    print(
-        "may read   embedding  vector search  whole search  ratio   same five as exact: windows, results   first search"
-    )
+    began = time.process_time()
+    await knowledge.warm_up(services)
+    print(f"Loading the vectors took {time.process_time() - began:.1f} s.")
+    print("may read   embedding  vector search  whole search  ratio   same five as exact: windows, results")
     for reader in READERS:
-        caller, began = Caller(department=reader.department, clearance=reader.level), time.process_time()
+        caller, times, found = Caller(department=reader.department, clearance=reader.level), [], []
         await knowledge.search(services, caller, "Warm up.")
-        first, times, found = time.process_time() - began, [], []
         for question, vector in zip(questions, vectors, strict=True):
             steps = embedder.embed([question], caller), store.search(vector, 5, *reader)
             marks, outcomes = [time.process_time()], []
@@ -146,7 +146,7 @@ async def measure(services: Services, questions: list[str], count: int) -> None:
         embed, near, whole = np.mean(times, axis=0)
         print(
             f"{library.holdings(reader).passages / count:8.1%} {embed:8.2f} ms {near:11.2f} ms {whole:10.2f} ms "
-            f"{whole / embed:6.2f} {windows:28.1%} {results:8.1%} {first:12.1f} s",
+            f"{whole / embed:6.2f} {windows:28.1%} {results:8.1%}",
             flush=True,
         )
 

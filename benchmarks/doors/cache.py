@@ -43,7 +43,7 @@ async def add_mixtures(services: Services, real: np.ndarray, count: int) -> None
         await is_hit(services, "Which scope is this?")
     collection, _, _, scope = add.call_args.args
     chance, store, now = np.random.default_rng(0), CacheStore(services.database), time.time()
-    usual = Entry(0, b"", "m", "", "", now, now, 2000, 0, "", 0, b"", 0, "", "An answer. " * 40)
+    usual = Entry(0, b"", "m", "", "", now, now, 2000, 0, "", 0, b"", 0, "", bytes(440))
     for start in range(1, count, BATCH):
         ids, (first, second) = range(start, start + BATCH), chance.integers(len(MIXED), size=(2, BATCH))
         vectors = real[first] + real[second] + chance.normal(0, 0.02, (BATCH, real.shape[1])).astype(np.float32)

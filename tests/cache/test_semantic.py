@@ -69,7 +69,7 @@ def test_the_verifier_stands_even_at_the_lowest_threshold(cached):
     assert hit(gateway.ask(f"Please summarise this:\n{long} It passed."))
 
 
-def test_only_masked_text_is_kept_and_a_hit_is_restored(cached, provider):
+def test_no_personal_data_is_kept_in_the_clear_and_a_hit_is_restored(cached, provider):
     gateway = cached("semantic")
     provider.script = lambda received: Reply(f"I have noted {received.last_text.split()[-1]}.")
     gateway.ask("Please remember ana.ruiz@clinica.es")
@@ -77,9 +77,11 @@ def test_only_masked_text_is_kept_and_a_hit_is_restored(cached, provider):
     assert (hit(served), text(served)) == (True, "I have noted ana.ruiz@clinica.es.")
 
     provider.script = lambda received: Reply("Write to luis.vega@clinica.es.")
-    assert [text(gateway.ask("Whom do I write to?")) for _ in range(2)] == ["Write to luis.vega@clinica.es."] * 2
+    gateway.ask("Whom do I write to?")
+    served = gateway.ask("Whom do I write to?")
+    assert (hit(served), text(served)) == (True, "Write to luis.vega@clinica.es.")
     kept = b"".join(path.read_bytes() for path in gateway.folder.rglob("*.db*"))
-    assert b"I have noted" in kept
+    assert b"Whom do I write to?" in kept
     assert b"clinica" not in kept
 
 

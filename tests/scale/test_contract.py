@@ -253,7 +253,7 @@ def test_a_side_effect_whose_process_has_gone_is_unknown(configure):
 
 def test_the_caches_store(on_two):
     def entry(number, user="ana"):
-        return Entry(number, b"k", "m:1", "app", user, number, number, 10, number, "¿q?", -8, b"\0\1", 5, "", "a")
+        return Entry(number, b"k", "m:1", "app", user, number, number, 10, number, "¿q?", -8, b"\0\1", 5, "", b"a")
 
     async def story(one, other):
         mine, theirs, large = one.store(CacheStore), other.store(CacheStore), -(2**62) - 1

@@ -14,6 +14,7 @@ from rienda.core.call import Answer, ModelCall, Proceed
 from rienda.core.errors import ProviderError, Reason, Stopped
 from rienda.services import Services
 from rienda.store.cache import CacheStore, Entry
+from rienda.store.sealing import Sealer
 
 if TYPE_CHECKING:
     from rienda.cache.semantic import Search, Semantic
@@ -30,6 +31,7 @@ class _Visit(Struct):
 
     query: Query | None = None
     entry: Entry | None = None  # the one to serve
+    stored: Answer | None = None  # its answer
     search: "Search | None" = None
     leads: bool = False  # identical requests wait for this one
 
@@ -39,6 +41,7 @@ class AnswerCache:
         policy = services.policy
         self._services, self._settings, self._now = services, policy.cache, services.now
         self._store = services.store(CacheStore)
+        self._sealer = Sealer(services.secret.derive("cached answers"))
         self._flights = Flights(services, self._store)
         self._modes = {name: model.cache for name, model in policy.models.items() if model.cache != "off"}
         self._secrets = {name: services.secret.derive(f"cache {self._served_by(name)}") for name in self._modes}
@@ -46,7 +49,7 @@ class AnswerCache:
         if "semantic" in self._modes.values():
             from rienda.cache import semantic
 
-            self._semantic = semantic.Semantic(services, self._store)
+            self._semantic = semantic.Semantic(services, self._store, self._sealer)
         services.every(EXPIRE_EVERY_S, self._expire, first_after=1)
 
     def _served_by(self, name: str) -> list[object]:
@@ -70,6 +73,8 @@ class AnswerCache:
         try:
             with self._failing_open(call):
                 await self._find(call, visit)
+                if entry := visit.entry:
+                    visit.stored = Answer(self._sealer.open(entry.answer).decode(), id=entry.answer_id)
             return await self._answer(call, visit, proceed)
         finally:
             if visit.leads and visit.query:
@@ -108,8 +113,8 @@ class AnswerCache:
 
     async def _answer(self, call: ModelCall, visit: _Visit, proceed: Proceed) -> Answer:
         audit = bool(visit.search and visit.search.audit)
-        if visit.entry and not audit:
-            return await self._serve(call, visit.entry, bool(visit.search), proceed)
+        if visit.stored and not audit:
+            return await self._serve(call, visit, proceed)
         if audit:
             call.details["audit"] = True
         spent = call.cost
@@ -118,19 +123,20 @@ class AnswerCache:
         except (ProviderError, Stopped) as refusal:
             # An audit is our own idea, so the caller mustn't lose an answer to it.
             excused = not isinstance(refusal, Stopped) or refusal.stop.reason is Reason.COST
-            if not (visit.entry and excused) or call.outlet.spoken:
+            if not (visit.stored and excused) or call.outlet.spoken:
                 raise
             del call.details["audit"]
-            return await self._serve(call, visit.entry, True, proceed)
+            return await self._serve(call, visit, proceed)
         self._count(call, misses=1)
         if visit.query and visit.query.may_store and is_storable(call, answer):
             with self._failing_open(call):
                 await self._keep(call, visit.query, visit.search, answer, call.cost - spent)
         return answer
 
-    async def _serve(self, call: ModelCall, entry: Entry, by_meaning: bool, proceed: Proceed) -> Answer:
-        match = "semantic" if by_meaning else "exact"
-        call.ready = Answer(entry.answer, id=entry.answer_id)
+    async def _serve(self, call: ModelCall, visit: _Visit, proceed: Proceed) -> Answer:
+        entry = visit.entry
+        assert entry
+        call.ready, match = visit.stored, "semantic" if visit.search else "exact"
         call.details |= {"cache": "hit", "saved": entry.cost, "match": match}
         try:
             answer = await proceed(call)
@@ -143,11 +149,8 @@ class AnswerCache:
         return answer
 
     async def _keep(self, call: ModelCall, query: Query, search: "Search | None", answer: Answer, cost: int) -> None:
-        # Personal data that the model wrote itself could never be put back, so such an answer is not kept.
-        if await self._services.mask(answer.text) != answer.text:
-            return
         question, vector = (search.question, search.packed) if search else ("", b"")
-        now, settings = self._now(), self._settings
+        now, settings, sealed = self._now(), self._settings, self._sealer.seal(answer.text.encode())
         entry = Entry(
             query.id,
             query.key,
@@ -156,7 +159,7 @@ class AnswerCache:
             call.caller.user,
             created=now,
             used=now,
-            size=len((question + answer.text).encode()) + 2 * len(vector) + ENTRY_OVERHEAD_BYTES,
+            size=len(question.encode()) + len(sealed) + 2 * len(vector) + ENTRY_OVERHEAD_BYTES,
             family=getrandbits(63),
             question=question,
             wording=search.wording if search else 0,
@@ -164,7 +167,7 @@ class AnswerCache:
             cost=cost,
             # A client may go on with `previous_response_id`, which only the provider's own id can do.
             answer_id=answer.id if call.request.wire.name == "responses" else "",
-            answer=answer.text,
+            answer=sealed,
         )
         evicted = await self._store.put(entry, settings.max_entries, settings.max_megabytes * 10**6)
         if self._semantic and search:

@@ -15,6 +15,7 @@ from rienda.cache.verifier import conflict, surely_same
 from rienda.core.call import Caller, ModelCall
 from rienda.services import Services
 from rienda.store.cache import Asked, CacheStore, Entry
+from rienda.store.sealing import Sealer
 from rienda.store.vectors import Floats
 
 MAX_QUESTION_CHARS = 1000
@@ -39,15 +40,16 @@ class Search(Struct):
 
 
 class Semantic:
-    def __init__(self, services: Services, store: CacheStore) -> None:
+    def __init__(self, services: Services, store: CacheStore, sealer: Sealer) -> None:
         embedding.prepare(services.policy)
         self._store, self._now, self._settings = store, services.now, services.policy.cache
         self._embedder = services.shared(embedding.embedder)
         self._loading = services.spawn(self._embedder.load())
         self.vectors = embedding.collection(services, "cache")
-        services.spawn(self.vectors.load())
+        if services.warm_up:
+            services.spawn(self.vectors.load())
         self._space = f"{LESSON_FORMAT} {embedding.collection_name(services, 'cache')}".encode()
-        self._tutor = Tutor(services, store, self._embedder)
+        self._tutor = Tutor(services, store, self._embedder, sealer)
         self._audits_due = 0.0
 
     async def search(self, call: ModelCall, query: Query) -> Search | None:

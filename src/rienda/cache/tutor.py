@@ -14,6 +14,7 @@ from rienda.core.memo import Memo
 from rienda.embedding import Embedder
 from rienda.services import Services
 from rienda.store.cache import Asked, CacheStore, Entry
+from rienda.store.sealing import Sealer
 from rienda.store.vectors import Floats
 
 LESSONS_USED = 4000
@@ -47,9 +48,10 @@ class _Progress(Struct):
 
 
 class Tutor:
-    def __init__(self, services: Services, store: CacheStore, embedder: Embedder) -> None:
+    def __init__(self, services: Services, store: CacheStore, embedder: Embedder, sealer: Sealer) -> None:
         self._store, self._embedder, self._now, self._settings = store, embedder, services.now, services.policy.cache
         self._spawn, self._turn, self._backlog = services.spawn, asyncio.Lock(), 0
+        self._sealer = sealer
         self._progress: Memo[str, _Progress] = Memo(APPLICATIONS)
         self._vectors: Memo[tuple[str, ...], Floats] = Memo(200)
 
@@ -113,7 +115,7 @@ class Tutor:
                 *(each for each in homework.neighbours if each.family == chosen.family and each != chosen),
             ]
         kin, rivals = await self._gists(wordings[:WORDINGS_JUDGED]), await self._gists(list(nearest.values()))
-        new = await asyncio.to_thread(gist, homework.entry.answer)
+        new = await asyncio.to_thread(self._gist, homework.entry)
         rivals.sort(key=lambda rival: -overlap(new.words, rival[1].words))
         verdicts: dict[int, bool | None] = {}
         for family, old in kin + rivals[:RIVALS_JUDGED]:
@@ -125,7 +127,10 @@ class Tutor:
     async def _gists(self, neighbours: list[Asked]) -> list[tuple[int, Gist]]:
         """The family and answer of those that are still stored."""
         stored = [(each.family, entry) for each in neighbours if (entry := await self._store.get(each.id, 0))]
-        return await asyncio.to_thread(lambda: [(family, gist(entry.answer)) for family, entry in stored])
+        return await asyncio.to_thread(lambda: [(family, self._gist(entry)) for family, entry in stored])
+
+    def _gist(self, entry: Entry) -> Gist:
+        return gist(self._sealer.open(entry.answer).decode())
 
     async def _teach(self, audience: str, lesson: Lesson, urgent: bool) -> None:
         await self._store.add_lesson(audience, msgspec.msgpack.encode(lesson))

@@ -1,11 +1,14 @@
 """Decides by rule whether two questions can't share an answer, or surely do."""
 
+import re
 from itertools import combinations, pairwise
 
 from rienda.cache.lexicon import CONTRASTS, NEGATING_PREFIXES, TELLING_LAST, VERBATIM
 from rienda.cache.reading import Reading, neighbours
 
 DIRECTIONS = ("from", "to")
+
+_PLURAL = re.compile(r"[^s]s$|.들").search
 
 
 def conflict(a: Reading, b: Reading) -> str | None:
@@ -39,15 +42,24 @@ def conflict(a: Reading, b: Reading) -> str | None:
 
 
 def surely_same(a: Reading, b: Reading) -> bool:
-    """Whether two questions without a conflict differ only in politeness, small words, inflection and one move."""
+    """Whether two questions without a conflict differ only in politeness, small words, a verb's form and one move."""
     if a.negated != b.negated or a.asks != b.asks or not a.content or _marked(a) != _marked(b):
         return False
     differing = set(a.words) ^ set(b.words)
     if any(f"{word}e" in differing for word in differing):  # "plan" and "plane" have one stem
         return False
+    if _plurals(a) != _plurals(b):
+        return False
     if _relinked(a, b) or _contrasted(a, b) or _contrasted(b, a) or _last_small_word(a) != _last_small_word(b):
         return False
     return "".join(a.content) == "".join(b.content) or _moved(a, b)  # Korean is spaced as the writer pleases
+
+
+def _plurals(reading: Reading) -> set[str]:
+    """The stems in the plural: "delete my file" is not "delete my files". A unit's number is told by its figure."""
+    words = zip(reading.words, reading.stems, strict=True)
+    marked = {stem for word, stem in words if _PLURAL(word)}
+    return marked.intersection(reading.content) - reading.units
 
 
 def _relinked(a: Reading, b: Reading) -> bool:

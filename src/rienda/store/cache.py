@@ -28,7 +28,7 @@ class Entry(Struct, gc=False):
     vector: bytes
     cost: Nano
     answer_id: str
-    answer: str
+    answer: bytes  # encrypted, since the model may have written personal data of its own
 
 
 class Asked(Struct, gc=False):

@@ -14,7 +14,7 @@ create table cache_entries (
     vector blob not null,
     cost integer not null,
     answer_id text not null,
-    answer text not null
+    answer blob not null
 );
 create index cache_entries_by_age on cache_entries (created);
 create index cache_entries_by_use on cache_entries (used);
