@@ -40,6 +40,11 @@ class RedisServer:
         with suppress(self._errors):
             return self.client.ping()
 
+    def open_holds(self):
+        """One that another replica has booked leaves only a short mark."""
+        desks = [self.client.hgetall(key) for key in self.client.keys("rienda:*:desk:*")]
+        return [name for desk in desks for name, value in desk.items() if name.startswith(b"hold:") and len(value) > 20]
+
     def kill(self):
         self.process.kill()
         self.process.wait()

@@ -366,3 +366,15 @@ def test_an_operators_stop_ends_a_call_in_flight_elsewhere(replica, provider):
         eventually(lambda: provider.received)
         other.cli("stop", "r")
         assert call.result().headers["x-rienda-stop"] == "operator"
+
+
+@pytest.mark.parametrize("run", [None, "named"])
+def test_every_tool_call_has_its_receipt_though_its_result_comes_to_another_process(replica, provider, run):
+    provider.script = lambda received: Reply(tools=[("search", {"page": len(provider.received)})])
+    gateways = [replica(), replica()]
+    agent = gateways[0].agent()
+    for turn in range(8):
+        agent.client = gateways[turn % 2].openai(run)
+        agent.work(limit=1)
+    written = {each["tool_call_id"] for gateway in gateways for each in gateway.receipts() if each["kind"] == "tool"}
+    assert written == {step.calls[0][0] for step in agent.steps[:-1]}

@@ -116,7 +116,7 @@ def test_no_overshoot_and_no_answer_without_its_receipt(configure, redis, provid
             restart(2)
             kill_in_flight(1)  # and the others must book its holds
             load.until(0, 200, 10)
-        eventually(lambda: not holds(redis), 60)
+        eventually(lambda: not redis.open_holds(), 60)
         restart_idle = stack.enter_context(GatewayProcess(configs[1]))
         runs = {run["run_id"]: run["cost"] for run in restart_idle.cli("runs") if not run["parent_run_id"]}
 
@@ -136,9 +136,3 @@ def test_no_overshoot_and_no_answer_without_its_receipt(configure, redis, provid
     attempts = Counter(receipt.run_id for receipt in everyones)
     assert all(attempts[name] == 1 for name in parent_of)
     assert sum(receipt.cost for receipt in everyones) / 1e9 == pytest.approx(sum(runs.values()))
-
-
-def holds(redis):
-    """Those that are still open. One that another replica has booked leaves a short mark."""
-    desks = [redis.client.hgetall(key) for key in redis.client.keys("rienda:{@}:desk:*")]
-    return [field for desk in desks for field, value in desk.items() if field.startswith(b"hold:") and len(value) > 9]

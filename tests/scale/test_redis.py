@@ -115,7 +115,9 @@ def test_a_semantic_cache_needs_shared_vectors(configure):
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen", "full"])
-def test_calls_are_refused_while_redis_is_out_and_go_on_by_themselves(replica, redis, provider, monkeypatch, fault):
+def test_calls_are_refused_while_redis_is_out_and_go_on_by_themselves(
+    replica, redis, provider, monkeypatch, caplog, fault
+):
     monkeypatch.setattr("rienda.store.redis.link.SILENT_TICKS", 3)
     gateway = replica()
     assert gateway.ask(run="r").status_code == 200
@@ -128,7 +130,8 @@ def test_calls_are_refused_while_redis_is_out_and_go_on_by_themselves(replica, r
     for run in ("r", None):
         refused = gateway.ask(run=run)
         assert (refused.status_code, refused.headers["retry-after"]) == (503, "1")
-    assert fault == "full" or http.get(f"{gateway.url}/health").status_code == 503
+    eventually(lambda: fault == "full" or http.get(f"{gateway.url}/health").status_code == 503)
+    eventually(lambda: "Calls are refused until" in caplog.text)
     assert len(provider.received) == 1
     end()
     eventually(lambda: gateway.ask(run="r").status_code == 200)
@@ -172,14 +175,48 @@ def test_a_commit_in_doubt_is_made_once(replica, relay, provider, monkeypatch, l
     assert sum(each["cost"] for each in receipts) == pytest.approx(provider.bill)
 
 
-def test_an_agents_turn_takes_two_round_trips(replica, relay, provider):
+def take_turns(agent, gateways, turns, run=None):
+    for turn in range(turns):
+        agent.client = gateways[turn % len(gateways)].openai(run)
+        agent.work(limit=1)
+
+
+def round_trips(relay):
+    return len([request for request in relay.requests if b":run:" in request])
+
+
+@pytest.mark.parametrize("run", [None, "named"])
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_an_agents_turn_takes_two_round_trips(replica, relay, redis, provider, replicas, run):
     provider.script = lambda received: Reply(tools=[("search", {"page": len(provider.received)})])
-    agent = replica(stores={"state": relay.url}).agent()
-    agent.work(limit=3)
+    gateways = [replica(stores={"state": relay.url}) for _ in range(replicas)]
+    take_turns(agent := gateways[0].agent(), gateways, 6, run)
+    for gateway in gateways:  # as each does every two seconds
+        gateway.wait_for(gateway.services.ledger.recover())
+    take_turns(agent, gateways, 3, run)
+
+    def in_two_trips():  # on a busy machine, a turn may overtake the news of the one before
+        relay.requests.clear()
+        take_turns(agent, gateways, 3, run)
+        return round_trips(relay) == 6
+
+    eventually(in_two_trips)
+
+
+@pytest.mark.parametrize("why", ["many replicas", "no right to channels"])
+def test_without_news_a_turn_takes_one_read_more(replica, relay, redis, provider, monkeypatch, why):
+    if why == "many replicas":
+        monkeypatch.setattr("rienda.store.redis.news.MAX_PROCESSES", 1)
+    else:
+        redis.client.execute_command("ACL", "SETUSER", "default", "resetchannels")
+    provider.script = lambda received: Reply(tools=[("search", {"page": len(provider.received)})])
+    gateways = [replica(stores={"state": relay.url}) for _ in range(2)]
+    take_turns(agent := gateways[0].agent(), gateways, 4)
+    for gateway in gateways:
+        gateway.wait_for(gateway.services.ledger.recover())
     relay.requests.clear()
-    agent.work(limit=10)
-    assert len([request for request in relay.requests if b":run:" in request]) == 20
-    assert not any(b"LRANGE" in request for request in relay.requests)
+    take_turns(agent, gateways, 4)
+    assert round_trips(relay) == 12
 
 
 def test_settlements_that_redis_has_lost_are_booked_again(replica, redis, provider, tmp_path, monkeypatch):
@@ -220,7 +257,7 @@ def test_a_replica_that_was_taken_for_dead_books_nothing_twice(replica, relay, p
     assert books(cut_off) == (receipt["cost"], 0, 0)
 
 
-def test_idle_runs_are_dropped_but_a_named_runs_budget_stays(replica, redis):
+def test_idle_runs_are_dropped_and_a_named_one_only_after_a_year(replica, redis):
     gateway = replica(task_budget={"max_steps": 2})
     gateway.ask(run="named"), gateway.ask(), gateway.ask(headers={"x-rienda-parent-run": "named"})
 
@@ -235,7 +272,9 @@ def test_idle_runs_are_dropped_but_a_named_runs_budget_stays(replica, redis):
     assert gateway.ask(run="named").status_code == 402
     lasting = {key.split(b":")[-2] for key in redis.client.keys("rienda:{@}:*") if redis.client.ttl(key) < 0}
     assert lasting <= {b"run", b"desk", b"{@}"}
-    assert all(0 < redis.client.ttl(key) <= 7 * 86_400 for key in redis.client.keys("rienda:anchor:*"))
+    assert {0 < redis.client.ttl(key) <= 7 * 86_400 for key in redis.client.keys("rienda:{@}:anchor:*")} == {True}
+    assert [asyncio.run(prune(days)) for days in (364, 366)] == [["named"], []]
+    assert not redis.client.keys("rienda:{@}:children:*")
 
 
 def test_on_a_cluster(tmp_path, provider):

@@ -86,7 +86,7 @@ class Ledger(Protocol):
     async def recent(self, key: str) -> Run | None:
         """`run`, for the start of a turn. Its money and counts may lag, and it may lack another replica's stop."""
 
-    async def checkpoint(self, anchors: Sequence[int]) -> tuple[int, Checkpoint] | None:
+    async def checkpoint(self, anchors: Sequence[int], owner: str = "") -> tuple[int, Checkpoint] | None:
         """The first of these anchors that is known: its position, and what was saved under it."""
 
     async def signal(self) -> int:

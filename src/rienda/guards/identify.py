@@ -17,12 +17,12 @@ class Identify:
 
     async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
         ref, told = call.ref, bool(call.caller.run_id or call.caller.session)
+        found = await self._find(call)  # first, since it brings the run up to date
         if told:
             call.run = await self._ledger.recent(ref.key)
-        if found := await self._find(call):
+        if found:
             checkpoint, first_new = found
-            read = self._ledger.recent if checkpoint.called_tools else self._ledger.run  # whose stop matters below
-            run = call.run if told else await read(run_key(ref.owner, checkpoint.run_id))
+            run = call.run if told else await self._ledger.recent(run_key(ref.owner, checkpoint.run_id))
             if told or not (run and _only_began_alike(call, checkpoint, run)):
                 call.run, call.checkpoint, call.first_new = run, checkpoint, first_new
                 ref.id = ref.id if told else checkpoint.run_id
@@ -36,7 +36,9 @@ class Identify:
         """The newest anchor is nearly always the one, so the others are worked out only if it isn't."""
         carried = anchors.carried_by(call)
         for batch in (islice(carried, 1), carried):
-            if (tried := list(batch)) and (found := await self._ledger.checkpoint([anchor for anchor, _ in tried])):
+            if (tried := list(batch)) and (
+                found := await self._ledger.checkpoint([anchor for anchor, _ in tried], call.ref.owner)
+            ):
                 return found[1], tried[found[0]][1]
         return None
 

@@ -99,7 +99,7 @@ class SqliteLedger:
 
     recent = run
 
-    async def checkpoint(self, anchors: Sequence[int]) -> tuple[int, Checkpoint] | None:
+    async def checkpoint(self, anchors: Sequence[int], owner: str = "") -> tuple[int, Checkpoint] | None:
         for position, anchor in enumerate(anchors):
             if rows := self._database.read(_FIND_CHECKPOINT, (anchor,)):
                 if len(rows) > 1:  # conversations that were alike so far: each takes a run of its own

@@ -44,11 +44,13 @@ class RedisBooks:
         self._day = Day(owner, number, spent, held), key, spent, held
         return self._day[0]
 
-    def save(self, daily_cost: Nano | None = None) -> None:
+    def save(self, daily_cost: Nano | None = None, announce: bool = False) -> None:
         """If the rules found that a hold fits in `daily_cost`, the commit is made only if it still does."""
         draft = self._draft
         for key, (run, parent, was_stopped) in self._runs.items():
-            draft.put(of_run(key), "", _pack(run))
+            draft.put(name := of_run(key), "", _pack(run))
+            if announce:
+                draft.announce(name)
             if parent is None:
                 draft.beside.append(("ZADD", RUN_INDEX, "NX", time_ns() // 1000, key))
             if run.parent and run.parent != parent:

@@ -1,59 +1,64 @@
-"""Checkpoints on Redis: under each anchor, a list of them, oldest first."""
+"""Checkpoints on Redis, in their owner's shard: under each anchor, a list of them, oldest first."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 
 from rienda.core.anchors import of_id
 from rienda.core.ledger import Settlement
-from rienda.core.memo import Memo
-from rienda.core.run import Checkpoint
-from rienda.store.redis.link import Command, Link, Script
-from rienda.store.redis.names import of_anchor
+from rienda.core.run import Checkpoint, run_key
+from rienda.store.redis.draft import Draft
+from rienda.store.redis.link import Script
+from rienda.store.redis.names import of_anchor, of_run
+from rienda.store.redis.state import RedisState
 
 MAX_ALIKE = 10_000  # conversations that are the same so far
-RESENT_WITHIN = 1000
-REMEMBERED_BYTES = 16 << 20
 
-_SAVE = Script(f"""
-if redis.call('LPOS', KEYS[1], ARGV[1], 'RANK', -1, 'MAXLEN', {RESENT_WITHIN}) then return end
-if redis.call('RPUSH', KEYS[1], ARGV[1]) > {MAX_ALIKE} then redis.call('LPOP', KEYS[1]) end
-redis.call('EXPIRE', KEYS[1], ARGV[2])
-""")
-_TAKE = Script("""
-local newest = redis.call('LRANGE', KEYS[1], -2, -1)
-if #newest > 1 then redis.call('RPOP', KEYS[1]) end
-return newest
+# Of conversations that were alike so far, each takes a checkpoint of its own. The run comes along, unless this is a
+# kind of Redis that lets a script read only the keys that it was given.
+_FIND = Script("""
+for position, key in ipairs(KEYS) do
+    local newest = redis.call('LRANGE', key, -2, -1)
+    if #newest > 1 then redis.call('RPOP', key) end
+    if #newest > 0 then
+        local run_id, checkpoint = newest[#newest]:match('^(%Z*)%z(.*)$')
+        local run = redis.pcall('GET', ARGV[1] .. run_id)
+        return {position - 1, checkpoint, type(run) == 'string' and run}
+    end
+end
 """)
 
 _pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(tuple[str, Checkpoint]).decode
+_unpack = msgspec.msgpack.Decoder(Checkpoint).decode
 
 
 class Checkpoints:
-    def __init__(self, link: Link, kept_s: int) -> None:
-        self._link, self._kept_s = link, kept_s
-        # A tool call's id is one answer's alone, so no other replica can have a newer checkpoint under it.
-        self._own: Memo[int, bytes] = Memo(REMEMBERED_BYTES)
+    def __init__(self, state: RedisState, kept_s: int) -> None:
+        self._link, self._known, self._news, self._kept_s = state.link, state.known, state.news, kept_s
 
-    def saves(self, settlement: Settlement) -> list[Command]:
-        """Commands that may be sent twice."""
-        if not settlement.checkpoint:
-            return []
-        body = _pack((settlement.receipt.id, settlement.checkpoint))
-        anchor = of_id(settlement.ref.owner, settlement.proposals[0].id) if settlement.proposals else None
-        if anchor is not None and anchor in settlement.anchors:
-            # A provider that repeats an id leaves it to Redis to tell the conversations apart.
-            self._own.put(anchor, body if self._own.get(anchor) is None else b"", len(body) + 200)
-        return [_SAVE([of_anchor(anchor)], (body, self._kept_s)) for anchor in settlement.anchors]
+    def save(self, draft: Draft, settlement: Settlement) -> None:
+        if not (checkpoint := settlement.checkpoint):
+            return
+        owner, body = settlement.ref.owner, _pack(checkpoint)
+        entry = b"%s\0%s" % (checkpoint.run_id.encode(), body)
+        for anchor in settlement.anchors:
+            key = of_anchor(owner, anchor)
+            draft.commands += ("RPUSH", key, entry), ("LTRIM", key, -MAX_ALIKE, -1), ("EXPIRE", key, self._kept_s)
+        if settlement.proposals and (anchor := of_id(owner, settlement.proposals[0].id)) in settlement.anchors:
+            draft.bulletin.checkpoints.append((anchor, body))
+            draft.then.append(partial(self._known.learn_checkpoint, anchor, body))
 
-    async def find(self, anchors: Sequence[int]) -> tuple[int, Checkpoint] | None:
-        if anchors and (body := self._own.get(anchors[0])):
-            return 0, _unpack(body)[1]
-        keys = [of_anchor(anchor) for anchor in anchors]
-        for position, newest in enumerate(await self._link.ask_all([("LRANGE", key, -2, -1) for key in keys])):
-            if len(newest) > 1:  # conversations that were alike so far: each takes a run of its own
-                newest = await self._link.ask(*_TAKE([keys[position]])) or newest
-            if newest:
-                return position, _unpack(newest[-1])[1]
-        return None
+    async def find(self, anchors: Sequence[int], owner: str) -> tuple[int, Checkpoint] | None:
+        """Afterwards, what is known of its run is no older than the checkpoint."""
+        if anchors and (body := self._known.checkpoints.get(anchors[0])):
+            return 0, _unpack(body)
+        keys = [of_anchor(owner, anchor) for anchor in anchors]
+        if not keys or not (found := await self._link.ask(*_FIND(keys, [of_run(run_key(owner, ""))]))):
+            return None
+        position, body, run = found
+        checkpoint = _unpack(body)
+        self._known.learn((of_run(run_key(owner, checkpoint.run_id)), ""), run or b"")
+        if checkpoint.called_tools:
+            self._news.is_wanted = True
+        return position, checkpoint

@@ -3,56 +3,63 @@
 from collections.abc import Callable
 from typing import Any
 
-from rienda.core.memo import Memo
 from rienda.core.money import Nano
 from rienda.core.receipt import Receipt
+from rienda.store.redis.known import VERSION_BYTES, Cell, Known
 from rienda.store.redis.link import Command, Script, Word
+from rienda.store.redis.news import Bulletin
 
-VERSION_BYTES = 8
 SUM_KEPT_S = 3 * 86_400
+TURN_MS = 250
 
-Cell = tuple[str, str]  # a key and, for a hash, a field. Its value begins with a version that is never used again
-
-# KEYS[1] is the sender's desk, and KEYS[2] the shard's turn. Each list in ARGV begins with its length.
+# KEYS[1] is the sender's desk, and KEYS[2] the shard's turn. ARGV has six terms from the lane, and then the draft's
+# three lists, each after its length: versions to check, sums to add to, and commands.
 COMMIT = Script(f"""
-local desk, turn, at = KEYS[1], KEYS[2], 0
-local function take() at = at + 1 return ARGV[at] end
-local number, after, mode = take(), tonumber(take()), take()
-local state = redis.call('HMGET', desk, 'tried', 'applied')
+local call, desk, turn = redis.call, KEYS[1], KEYS[2]
+local number, previous, mode, owed, channel, news = unpack(ARGV, 1, 6)
+local state = call('HMGET', desk, 'tried', 'applied')
 local applied, is_new = tonumber(state[2]) or 0, tonumber(number) > (tonumber(state[1]) or 0)
-local whose = redis.call('GET', turn)
+local whose = call('GET', turn)
 local in_turn = not whose or whose == desk
-local valid, stale, sums, increments = is_new and in_turn and mode ~= 'ask' and applied >= after, {{}}, {{}}, {{}}
+local valid = is_new and in_turn and mode ~= 'ask' and applied >= tonumber(previous)
 
-for position = 0, take() - 1 do
-    local key, field, version = KEYS[take() + 0], take(), take()
-    local value = (field == '' and redis.call('GET', key)) or (field ~= '' and redis.call('HGET', key, field)) or ''
+local at, stale, sums = 7, {{}}, {{}}
+for position = 0, ARGV[at] - 1 do
+    local key, field, version = KEYS[ARGV[at + 1] + 0], ARGV[at + 2], ARGV[at + 3]
+    local value
+    if field == '' then value = call('GET', key) or '' else value = call('HGET', key, field) or '' end
     if value:sub(1, {VERSION_BYTES}) ~= version then valid, stale[#stale + 1] = false, {{position, value}} end
+    at = at + 3
 end
-for position = 1, take() + 0 do
-    local key, spent, held, most = KEYS[take() + 0], take(), take(), tonumber(take())
-    local sum = redis.call('HMGET', key, 'spent', 'held')
-    sums[position], increments[position] = {{sum[1] or '0', sum[2] or '0'}}, {{key, spent, held, not sum[2]}}
+at = at + 1
+local sums_at = at
+for position = 1, ARGV[at] + 0 do
+    local sum, most = call('HMGET', KEYS[ARGV[at + 1] + 0], 'spent', 'held'), tonumber(ARGV[at + 4])
     if most and (sum[1] or 0) + (sum[2] or 0) > most then valid = false end
+    sums[position], at = sum, at + 4
 end
 
 if valid then
-    for _, each in ipairs(increments) do
-        if each[2] ~= '0' then redis.call('HINCRBY', each[1], 'spent', each[2]) end
-        redis.call('HINCRBY', each[1], 'held', each[3])
-        if each[4] then redis.call('EXPIRE', each[1], {SUM_KEPT_S}) end
+    for _, sum in ipairs(sums) do
+        local key, spent, held = KEYS[ARGV[sums_at + 1] + 0], ARGV[sums_at + 2], ARGV[sums_at + 3]
+        if spent ~= '0' then call('HINCRBY', key, 'spent', spent) end
+        call('HINCRBY', key, 'held', held)
+        if not sum[2] then call('EXPIRE', key, {SUM_KEPT_S}) end
+        sums_at = sums_at + 4
     end
-    for _ = 1, take() + 0 do
-        local name, key, count = take(), KEYS[take() + 0], take()
-        redis.call(name, key, unpack(ARGV, at + 1, at + count))
-        at = at + count
+    at = at + 1
+    for _ = 1, ARGV[at] + 0 do
+        local last = at + 3 + ARGV[at + 3]
+        call(ARGV[at + 1], KEYS[ARGV[at + 2] + 0], unpack(ARGV, at + 4, last))
+        at = last
     end
-    redis.call('HSET', desk, 'tried', number, 'applied', number, 'owed', take())
-    if whose then redis.call('DEL', turn) end
+    call('HSET', desk, 'tried', number, 'applied', number, 'owed', owed)
+    if whose then call('DEL', turn) end
+    if news ~= '' then redis.pcall('PUBLISH', channel, news) end
     applied = tonumber(number)
 elseif is_new then
-    redis.call('HSET', desk, 'tried', number)
-    if mode == 'insist' and in_turn then redis.call('SET', turn, desk, 'PX', 250) end
+    call('HSET', desk, 'tried', number)
+    if mode == 'insist' and in_turn then call('SET', turn, desk, 'PX', {TURN_MS}) end
 end
 return {{applied, in_turn and 1 or 0, stale, sums}}
 """)
@@ -69,28 +76,19 @@ class Sum:
         self.most: Nano | None = None  # that may be spent and held before these are added
 
 
-class Known:
-    """What Redis last said. A cell that isn't here is taken to be empty, until a commit says otherwise."""
-
-    def __init__(self, size: int) -> None:
-        self.cells: Memo[Cell, bytes] = Memo(size)
-        self.sums: Memo[str, tuple[Nano, Nano]] = Memo(20_000)
-
-    def learn(self, cell: Cell, value: bytes) -> None:
-        self.cells.put(cell, value, len(value) + 300)
-
-
 class Draft:
-    __slots__ = ("_known", "_read", "_sums", "_written", "beside", "commands", "receipts", "then", "version")
+    __slots__ = ("_known", "_read", "_step", "_sums", "_written", "beside", "bulletin", "commands", "receipts", "then")
 
-    def __init__(self, known: Known, version: bytes) -> None:
-        self._known, self.version = known, version
+    def __init__(self, known: Known, step: int) -> None:
+        """Each version that it writes rises by `step`, which is random, so that no version comes twice."""
+        self._known, self._step = known, step
         self._read: dict[Cell, bytes] = {}
         self._written: dict[Cell, bytes] = {}
         self._sums: dict[str, Sum] = {}
         self.commands: list[Command] = []  # on this shard's keys, as part of the commit
         self.beside: list[Command] = []  # on any key, sent with it. They may be carried out twice, or without it
         self.receipts: list[Receipt] = []
+        self.bulletin = Bulletin()  # for the other processes
         self.then: list[Callable[[], object]] = []  # called once it is committed
 
     def get(self, key: str, field: str = "") -> bytes:
@@ -101,14 +99,22 @@ class Draft:
 
     def put(self, key: str, field: str, value: bytes) -> None:
         """An empty value deletes the cell."""
-        self._written[key, field] = value and self.version + value
+        cell = key, field
+        self._written[cell] = value and self.version_after(self._read.get(cell, b"")) + value
+
+    def version_after(self, value: bytes) -> bytes:
+        return (int.from_bytes(value[:VERSION_BYTES]) + self._step).to_bytes(VERSION_BYTES)
+
+    def announce(self, key: str) -> None:
+        self.bulletin.runs[key] = self._written[key, ""]
 
     def has_written(self, key: str, field: str) -> bool:
         return (key, field) in self._written
 
     def sum(self, key: str) -> tuple[Nano, Nano]:
         """(spent, held), as last heard."""
-        (spent, held), added = self._known.sums.get(key) or (0, 0), self._sums.setdefault(key, Sum())
+        spent, held = self._known.sums.get(key) or (0, 0)
+        added = self._sums.get(key) or self._sums.setdefault(key, Sum())
         return spent + added.spent, held + added.held
 
     def add(self, key: str, spent: Nano, held: Nano, cap: Nano | None) -> None:
@@ -119,9 +125,9 @@ class Draft:
             most = cap - added.spent - added.held
             added.most = most if added.most is None else min(most, added.most)
 
-    def words(self, desk: str, turn: str) -> tuple[list[str], list[Word]]:
-        """The script's keys, and its lists."""
-        places = {desk: 1, turn: 2}
+    def words(self, desk: str, turn: str) -> tuple[list[Word], list[Word]]:
+        """The script's keys, and its three lists."""
+        places: dict[Word, int] = {desk: 1, turn: 2}
         place = places.setdefault
         words: list[Word] = [len(self._read)]
         for (key, field), value in self._read.items():
@@ -136,8 +142,9 @@ class Draft:
                 words += ("HSET", at, 2, field, value) if value else ("HDEL", at, 1, field)
             else:
                 words += ("SET", at, 1, value) if value else ("DEL", at, 0)
-        for name, other, *rest in self.commands:
-            words += name, place(str(other), len(places) + 1), len(rest), *rest
+        for command in self.commands:
+            words += command[0], place(command[1], len(places) + 1), len(command) - 2
+            words += command[2:]
         return list(places), words
 
     def learn(self, stale: list[Any], sums: list[Any], committed: bool, just_now: bool) -> None:
@@ -152,4 +159,4 @@ class Draft:
                 known.learn(cells[position], value)
         for (key, added), (spent, held) in zip(self._sums.items(), sums, strict=True):
             more = (added.spent, added.held) if committed and just_now else (0, 0)
-            known.sums.put(key, (int(spent) + more[0], int(held) + more[1]))
+            known.sums.put(key, (int(spent or 0) + more[0], int(held or 0) + more[1]))

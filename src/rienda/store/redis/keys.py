@@ -5,7 +5,8 @@ from collections.abc import Callable
 import msgspec
 
 from rienda.store.keys import Key, Keys
-from rienda.store.redis.draft import VERSION_BYTES, Draft
+from rienda.store.redis.draft import Draft
+from rienda.store.redis.known import VERSION_BYTES
 from rienda.store.redis.link import Script
 from rienda.store.redis.state import RedisState
 

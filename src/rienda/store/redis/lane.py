@@ -6,10 +6,10 @@ commit was made, and a Redis that has lost its last writes gives itself away.
 
 import asyncio
 import logging
-import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from random import Random
 from time import monotonic
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -19,7 +19,7 @@ from rienda.core.errors import Refusal
 from rienda.core.ledger import Settled
 from rienda.core.receipt import Receipt
 from rienda.store.database import unavailable
-from rienda.store.redis.draft import COMMIT, VERSION_BYTES, Draft
+from rienda.store.redis.draft import COMMIT, Draft
 from rienda.store.redis.names import desk_of, prefix_of
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ INSIST_AFTER = 2  # conflicts. Then it takes the turn, so that a faster replica 
 TURN_POLL_S = 0.001
 REMEMBERED_S = 5  # Redis may lose 2 s with `appendfsync everysec`
 MAX_REMEMBERED = 20_000
+STEP_BITS = 56  # which leaves a version room for 2**40 writes
 
 log = logging.getLogger("rienda")
 _pack = msgspec.msgpack.Encoder().encode
@@ -64,6 +65,7 @@ class Lane:
         self._batch: list[Change] = []
         self._remembered: deque[Change] = deque(maxlen=MAX_REMEMBERED)
         self._applied, self._desk_has_receipts = 0, False
+        self._chance = Random()  # not the shared one, which a program may seed
         self.owed: list[Receipt] = []  # booked in Redis, and not yet in this replica's table
         self.task: asyncio.Task[None] | None = None
 
@@ -120,7 +122,7 @@ class Lane:
 
     async def _commit(self, mode: str) -> bool:
         state, outcomes = self._state, list[object]()
-        draft, number = Draft(state.known, os.urandom(VERSION_BYTES)), next(state.numbers)
+        draft, number = Draft(state.known, self._chance.getrandbits(STEP_BITS) + 1), next(state.numbers)
         for change in self._batch:
             receipts = len(draft.receipts)
             try:
@@ -131,7 +133,8 @@ class Lane:
                 del draft.receipts[receipts:]
         owed = self.owed + draft.receipts
         keys, words = draft.words(self.desk, self._turn)
-        words.append(draft.version + _pack(owed) if owed else b"")
+        packed_owed = draft.version_after(b"") + _pack(owed) if owed else b""
+        words[:0] = packed_owed, state.news.channel, state.news.pack(draft.bulletin)
 
         failures = 0
         while True:
@@ -144,6 +147,8 @@ class Lane:
                 if failures > 1:  # the first may only be a connection that had been closed while idle
                     await self._wait_out(outage)
         draft.learn(stale, sums, applied == number, just_now=not failures)
+        if stale:
+            state.news.is_wanted = True
         if applied == number:
             await self._finish(draft, number, owed, outcomes)
         elif applied < self._applied:

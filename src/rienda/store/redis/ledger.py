@@ -18,7 +18,8 @@ from rienda.core.receipt import Receipt
 from rienda.core.run import Checkpoint, Run, RunRef
 from rienda.store.redis.books import RedisBooks, unpack_run
 from rienda.store.redis.checkpoints import Checkpoints
-from rienda.store.redis.draft import VERSION_BYTES, Draft
+from rienda.store.redis.draft import Draft
+from rienda.store.redis.known import VERSION_BYTES
 from rienda.store.redis.names import OWNER_MARK, desk_of, of_run
 from rienda.store.redis.presence import Dead, shards_key
 from rienda.store.redis.state import RedisState
@@ -43,14 +44,13 @@ def _carry_over(before: Receipt, after: Receipt, receipt: Receipt) -> None:
 class RedisLedger:
     def __init__(self, state: RedisState, now: Callable[[], float], kept_s: int) -> None:
         self._state, self._switches, self._now = state, state.switches, now
-        self._checkpoints = Checkpoints(state.link, kept_s)
+        self._checkpoints = Checkpoints(state, kept_s)
 
     async def hold(self, claim: Claim) -> Grant | Busy | Stop:
         state, receipt = self._state, claim.receipt
         if state.disk_fault:  # it would be answered without a receipt
             raise state.disk_fault
-        if self._switches.are_stale:
-            await self._switches.read()
+        await self._switches.trusted()
         lane = state.lane_of(claim.ref.owner)
 
         def work(draft: Draft) -> Grant | Busy | Stop:
@@ -76,28 +76,32 @@ class RedisLedger:
         return await done
 
     async def settle(self, settlement: Settlement) -> Settled | None:
+        if self._state.disk_fault and not settlement.held:  # or receipts that can't be written would pile up
+            raise self._state.disk_fault
         return await self._settle(settlement)
 
     def _settle(self, settlement: Settlement) -> "asyncio.Future[Settled | None]":
         state, receipt = self._state, settlement.receipt
         lane, field = state.lane_of(settlement.ref.owner), HOLD + receipt.id
-        saves, is_booked = self._checkpoints.saves(settlement), False
+        goes_on, is_booked = bool(settlement.proposals or settlement.ref.named or settlement.ref.parents), False
 
         def work(draft: Draft) -> Settled | None:
             trial, before, held = copy(settlement), copy(receipt), 0
             trial.receipt = copy(receipt)
-            draft.beside += saves
             if settlement.held:
                 hold = draft.get(lane.desk, field)
                 was_made = is_booked or (receipt.id in state.open_holds and not draft.has_written(lane.desk, field))
                 if hold == BOOKED or not (hold or was_made):
+                    if hold == BOOKED:  # its answer still goes out
+                        self._checkpoints.save(draft, settlement)
                     draft.put(lane.desk, field, b"")
                     draft.then.append(partial(state.open_holds.discard, receipt.id))
                     return None
                 trial.held, held = bool(hold), _unpack_amount(hold)[0] if hold else 0  # else Redis has lost it
             books = RedisBooks(draft, self._switches)
             settled = accounting.settle(books, trial, held, self._now())
-            books.save()
+            books.save(announce=goes_on)
+            self._checkpoints.save(draft, settlement)
             if trial.held:
                 draft.put(lane.desk, field, b"")
             draft.receipts += settled.receipts
@@ -109,7 +113,6 @@ class RedisLedger:
         def booked() -> None:
             nonlocal is_booked
             is_booked = True
-            saves.clear()
             state.open_holds.discard(receipt.id)
 
         return lane.change(work, lasting=settlement.held)
@@ -117,7 +120,9 @@ class RedisLedger:
     async def recover(self) -> None:
         await self._state.tidy()
         with suppress(Refusal):  # `tidy` has told of the outage
-            for dead in (await self._state.presence.survey())[1]:
+            alive, all_dead = await self._state.presence.survey()
+            await self._state.news.follow(alive)
+            for dead in all_dead:
                 shards = [shard.decode() for shard in await self._state.link.ask("SMEMBERS", shards_key(dead.process))]
                 if all([await self._clear_desk(dead, shard) for shard in shards if shard.startswith(OWNER_MARK)]):
                     await self._state.presence.strike_off(dead, shards)
@@ -164,22 +169,18 @@ class RedisLedger:
         return next(iter(await self._state.read_runs([key])), None)
 
     async def recent(self, key: str) -> Run | None:
-        if self._switches.are_stale:
-            await self._switches.read()
-        signal = self._switches.signal
-        if self._state.read_under.get(key) == signal and (value := self._state.known.cells.get((of_run(key), ""))):
+        await self._switches.trusted()
+        if value := self._state.known.cells.get((of_run(key), "")):
             run = unpack_run(value[VERSION_BYTES:])
             if run.has_called and not run.stop:
                 return run
-        found = await self.run(key)
-        self._state.read_under.put(key, signal)
-        return found
+        return await self.run(key)
 
     async def checkpoint(self, anchors: Sequence[int], owner: str = "") -> tuple[int, Checkpoint] | None:
-        return await self._checkpoints.find(anchors)
+        return await self._checkpoints.find(anchors, owner)
 
     async def signal(self) -> int:
-        return (await self._switches.read()).signal
+        return (await self._switches.trusted()).signal
 
     async def halted(self, chain: Sequence[str]) -> Stop | None:
         runs = await self._state.read_runs(chain)

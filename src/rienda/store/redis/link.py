@@ -8,6 +8,7 @@ import ssl
 from binascii import crc_hqx
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from copy import copy
 from hashlib import sha1
 from typing import Any, cast
 from urllib.parse import unquote, urlsplit
@@ -62,6 +63,13 @@ class Link:
         self._connections: dict[Address, _Connection] = {}
         self._slots: dict[int, Address] = {}  # in a cluster, as its redirections tell
         self._others: set[Address] = set()
+        self.hear: Callable[[bytes], None] | None = None
+
+    def subscriber(self, hear: Callable[[bytes], None]) -> "Link":
+        """A link with connections of its own, for SUBSCRIBE alone. `hear` gets each message."""
+        link = copy(self)
+        link._connections, link.hear = {}, hear
+        return link
 
     async def ask(self, *command: Word, node: Address | None = None) -> Any:
         """Raises a 503, after which the command may or may not have been carried out."""
@@ -172,15 +180,21 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._reader.feed(data)
         self._silent_ticks = 0
-        while self._waiting and (reply := self._reader.gets()) is not False:
-            sent = self._waiting.popleft()
-            if isinstance(reply, ReplyError):
-                if self._link.send_on(self, sent, reply):
-                    continue
-                if str(reply).startswith("READONLY"):  # after a failover, its name leads to another machine
-                    self.fail(str(reply))
-            if not sent[1].done():
-                sent[1].set_result(reply)
+        hear = self._link.hear
+        while (reply := self._reader.gets()) is not False:
+            if hear and isinstance(reply, list) and reply[0] == b"message":
+                hear(reply[2])
+            elif self._waiting:
+                self._answer(self._waiting.popleft(), reply)
+
+    def _answer(self, sent: Sent, reply: Any) -> None:
+        if isinstance(reply, ReplyError):
+            if self._link.send_on(self, sent, reply):
+                return
+            if str(reply).startswith("READONLY"):  # after a failover, its name leads to another machine
+                self.fail(str(reply))
+        if not sent[1].done():
+            sent[1].set_result(reply)
 
     def connection_lost(self, error: Exception | None) -> None:
         self.fail("the connection was lost")

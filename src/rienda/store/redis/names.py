@@ -24,5 +24,5 @@ def of_run(key: str) -> str:
     return f"rienda:{{{OWNER_MARK}{owner}}}:run:{run_id}"
 
 
-def of_anchor(anchor: int) -> str:
-    return f"rienda:anchor:{anchor:x}"
+def of_anchor(owner: str, anchor: int) -> str:
+    return f"rienda:{{{OWNER_MARK}{owner}}}:anchor:{anchor:x}"

@@ -10,6 +10,7 @@ from rienda.store.redis.books import RedisBooks, children_key
 from rienda.store.redis.draft import Draft
 from rienda.store.redis.names import RUN_INDEX, of_owner, of_run
 from rienda.store.redis.state import RedisState
+from rienda.store.retention import DAY_S, NAMED_RUN_DAYS
 from rienda.store.runs import Runs
 
 PAGE = 500
@@ -73,20 +74,20 @@ class RedisRuns(Runs):
         await self._state.switches.throw("" if at is None else at)
 
     async def prune(self) -> None:
-        """Drops the runs without a name that have been idle for long. One replica at a time does it."""
+        """Drops the runs that have been idle for long. One replica at a time does it."""
         if not await self._link.ask("SET", PRUNER, 1, "NX", "EX", PRUNER_FOR_S):
             return
         before, after = self._now() - self._kept_s, 0
         while page := await self._listed(f"({after}", before * 1e6, "BYSCORE", "LIMIT", 0, PAGE):
             runs, after = {run.key: run for run in await self._read(list(page))}, max(page.values())
-            old = [run for run in runs.values() if _is_old(run, before)]
-            lanes = [self._state.lane_of(run.owner).change(partial(self._drop, run.key, before)) for run in old]
+            old = [run for run in runs.values() if self._is_old(run)]
+            lanes = [self._state.lane_of(run.owner).change(partial(self._drop, run.key)) for run in old]
             dropped = [run.key for run, is_gone in zip(old, await asyncio.gather(*lanes), strict=True) if is_gone]
             if gone := dropped + [key for key in page if key not in runs]:
                 await self._link.ask("ZREM", RUN_INDEX, *gone)
 
-    def _drop(self, key: str, before: float, draft: Draft) -> bool:
-        if not (run := RedisBooks(draft, self._state.switches).run(key)) or not _is_old(run, before):
+    def _drop(self, key: str, draft: Draft) -> bool:
+        if not (run := RedisBooks(draft, self._state.switches).run(key)) or not self._is_old(run):
             return False
         draft.put(of_run(key), "", b"")
         draft.commands += [
@@ -96,7 +97,6 @@ class RedisRuns(Runs):
         ]
         return True
 
-
-def _is_old(run: Run, before: float) -> bool:
-    """A named run stays, since its budget never resets."""
-    return run.updated < before and not run.named and not run.in_flight
+    def _is_old(self, run: Run) -> bool:
+        kept_s = max(self._kept_s, NAMED_RUN_DAYS * DAY_S) if run.named else self._kept_s
+        return run.updated < self._now() - kept_s and not run.in_flight

@@ -9,24 +9,24 @@ from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from rienda.core.errors import Refusal
-from rienda.core.memo import Memo
 from rienda.core.run import Run
 from rienda.policy import Policy
 from rienda.store.database import Database
 from rienda.store.process import Process
 from rienda.store.receipts import insert_receipt
 from rienda.store.redis.books import unpack_run
-from rienda.store.redis.draft import VERSION_BYTES, Known
+from rienda.store.redis.known import VERSION_BYTES, Known
 from rienda.store.redis.lane import PATIENCE_S, Lane
-from rienda.store.redis.link import Link
-from rienda.store.redis.names import OWNER_MARK, of_run
+from rienda.store.redis.link import Link, Script
+from rienda.store.redis.names import OWNER_MARK, SWITCHES, of_run
+from rienda.store.redis.news import News
 from rienda.store.redis.presence import ALL_SHARDS, Presence
 from rienda.store.redis.switches import Switches
 
 if TYPE_CHECKING:
     from rienda.services import Services
 
-REMEMBERED_BYTES = 16 << 20
+_MAY_WRITE = Script("return 1")  # which a Redis refuses too when its memory or its disk is full
 
 log = logging.getLogger("rienda")
 
@@ -47,9 +47,9 @@ def state_of(services: "Services") -> "RedisState":
 class RedisState:
     def __init__(self, link: Link, database: Database, process: Process) -> None:
         self.link, self.database, self.process = link, database, process.id
-        self.presence, self.switches = Presence(link, process), Switches(link)
-        self.known, self.numbers = Known(REMEMBERED_BYTES), count(1)
-        self.read_under: Memo[str, int] = Memo(20_000)  # the signal when each run was last read
+        self.known, self.numbers = Known(), count(1)
+        self.presence, self.news = Presence(link, process), News(link, process.id, self.known)
+        self.switches = Switches(link, on_signal=self.known.forget_cells)  # an operator has changed some run
         self.open_holds: set[str] = set()
         self.disk_fault: Refusal | None = None
         self._lanes: dict[str, Lane] = {}  # one for each key that has called
@@ -104,7 +104,7 @@ class RedisState:
 
     async def tidy(self) -> None:
         try:
-            await self.switches.read()
+            await self.link.ask(*_MAY_WRITE([SWITCHES]))
         except Refusal as outage:
             if self._is_reachable:
                 log.error("%s Calls are refused until it can.", outage)
@@ -124,4 +124,5 @@ class RedisState:
             if lane.task:
                 lane.task.cancel()
         await self.presence.leave(is_clear)
+        self.news.close()
         self.link.close()

@@ -1,6 +1,7 @@
 """The operator's switches. They cover every shard, so no commit can check them: each process trusts them briefly."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
@@ -17,19 +18,20 @@ return redis.call('HINCRBY', KEYS[1], 'signal', 1)
 
 
 class Switches:
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, on_signal: Callable[[], None]) -> None:
+        self._link, self._on_signal = link, on_signal
         self.signal = 0
         self.all_stopped_at: float | None = None
         self._read_at = -TRUSTED_FOR_S
 
-    @property
-    def are_stale(self) -> bool:
-        return monotonic() - self._read_at >= TRUSTED_FOR_S
+    async def trusted(self) -> "Switches":
+        return self if monotonic() - self._read_at < TRUSTED_FOR_S else await self.read()
 
     async def read(self) -> "Switches":
         began = monotonic()
         signal, stopped_at = await self._link.ask("HMGET", SWITCHES, "signal", "all_stopped_at")
+        if int(signal or 0) != self.signal:
+            self._on_signal()
         self.signal, self.all_stopped_at = int(signal or 0), float(stopped_at) if stopped_at else None
         self._read_at = began
         return self
