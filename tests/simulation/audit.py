@@ -15,12 +15,12 @@ class Books:
     holds: list
 
     @classmethod
-    async def read(cls, services):
+    async def read(cls, services, days, holds):
         return cls(
             [receipt async for receipt in services.receipts.every()],
             {run.key: run for _, run in await services.runs.latest(1000)},
-            services.database.read("select owner, number, spent, held from days"),
-            services.database.read("select id from holds"),
+            days,
+            holds,
         )
 
     def totals(self, amounts):

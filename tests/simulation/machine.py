@@ -88,5 +88,6 @@ class Machine:
             while tasks := asyncio.all_tasks(loop):
                 for task in tasks:
                     task.cancel()
-                self.run_until(loop.create_task(asyncio.wait(tasks)))
+                self.run_until(loop.create_task(asyncio.wait(tasks, timeout=1)))
+        for loop in self._made:
             loop.close()

@@ -1,14 +1,18 @@
-"""Runs the simulator: python -m tests.simulation.seeds FIRST COUNT."""
+"""Runs the simulator: python -m tests.simulation.seeds FIRST COUNT [--redis]."""
 
+import argparse
 import shutil
 import sys
 from collections import Counter
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
 
 from rienda.store.database import Database
+from tests.scale.redis_server import DURABLE, RedisServer
+from tests.simulation.on_redis import RedisWorld
 from tests.simulation.world import World
 
 IN_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
@@ -22,26 +26,31 @@ def _migrated():
     return folder
 
 
-def simulate(seed):
+def simulate(seed, redis=None):
     with TemporaryDirectory(dir=IN_MEMORY) as folder:
         shutil.copytree(_migrated().name, folder, dirs_exist_ok=True)
-        return World(seed, folder).run()
+        return (RedisWorld(seed, folder, redis) if redis else World(seed, folder)).run()
 
 
-def survey(seeds):
+def survey(seeds, redis=None):
     """What happened in all, and the broken promise of each seed that had one."""
     seen, broken = Counter(), {}
     for seed in seeds:
         try:
-            seen += simulate(seed)
+            seen += simulate(seed, redis)
         except AssertionError as error:
             broken[seed] = str(error)
     return seen, broken
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    seen, broken = survey(range(first, first + count))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--redis", action="store_true", help="keep the state on a redis-server of its own")
+    first, count, on_redis = vars(parser.parse_args()).values()
+    with TemporaryDirectory() as scratch, RedisServer(Path(scratch), *DURABLE) if on_redis else nullcontext() as redis:
+        seen, broken = survey(range(first, first + count), redis)
     for name, times in sorted(seen.items()):
         print(f"{times:>16,} {name}")
     for seed, promise in broken.items():

@@ -15,7 +15,7 @@ import msgspec
 from filelock import FileLock
 
 from rienda.assembly import open_engine
-from rienda.core.errors import Refusal
+from rienda.core.errors import Refusal, SetupError
 from rienda.core.watch import Flight
 from rienda.policy import Policy
 from rienda.policy.schema import Settings
@@ -27,7 +27,6 @@ from tests.simulation.machine import Machine
 from tests.simulation.provider import PRICE, Charge, Provider
 
 MIDNIGHT = 20_000 * 86_400
-TURNS = 200  # about as many as a seed takes
 
 _charge = ContextVar("charge")
 
@@ -65,7 +64,7 @@ class Gateway:
 
     async def _serve(self):
         while True:
-            with suppress(Refusal):  # its disk is full, so it is started again
+            with suppress(Refusal, SetupError):  # its disk is full or Redis is down, so it is started again
                 async with open_engine(self.world.policy, self.world.machine.now) as self.services:
                     await asyncio.Future()
             await asyncio.sleep(0.1)
@@ -111,16 +110,22 @@ def _at_once(executor, function, *arguments):
 
 
 class World(logging.Handler):
-    def __init__(self, seed, folder):
+    turns = 200  # about as many as a seed takes
+    aftermath_s = 5
+
+    def __init__(self, seed, folder, **more_settings):
         super().__init__(logging.ERROR)
         self.chance = chance = random.Random(seed)
         random.seed(seed)  # the engine's own jitter
         self.machine = Machine(chance, MIDNIGHT - chance.choice((0.2, 5000)))
         self.loop = self.machine.new_loop()
-        self.policy = Policy(**msgspec.structs.asdict(msgspec.convert(settings(chance, folder), Settings)))
+        self.policy = Policy(
+            **msgspec.structs.asdict(msgspec.convert(settings(chance, folder) | more_settings, Settings))
+        )
         self.provider, self.shop = Provider(chance, chance.choice((0, 0.15, 0.5))), Shop(self)
         self.hang_up_rate = chance.choice((0, 0.1, 0.4))
         self.gateways, self.frozen, self.answered, self.errors, self.seen = [], [], [], [], Counter()
+        self.faults = [self._crash, self._jump, self._pause, self._fill_disk, self._stop_run]
         self._calm = False
 
     def emit(self, record):
@@ -131,7 +136,7 @@ class World(logging.Handler):
     def run(self):
         """Raises AssertionError if a promise was broken. Gives counts of what happened."""
         with ExitStack() as stack:
-            for each in self._patches():
+            for each in self.patches():
                 stack.enter_context(each)
             stack.callback(self.machine.close)
             books = self.machine.run_until(self.loop.create_task(self._story()))
@@ -145,13 +150,17 @@ class World(logging.Handler):
         chance = self.chance
         self.gateways = [Gateway(self) for _ in range(chance.choice((1, 1, 2, 2, 3)))]
         for _ in range(chance.randrange(5)):
-            fault = chance.choice((self._crash, self._jump, self._pause, self._fill_disk, self._stop_run))
-            self.machine.after_turns(chance.randrange(TURNS), lambda fault=fault: self._calm or fault())
+            fault = chance.choice(self.faults)
+            self.machine.after_turns(chance.randrange(self.turns), lambda fault=fault: self._calm or fault())
         await asyncio.gather(*[Agent(self, number).work() for number in range(chance.randint(1, 6))])
         self._calm = True
-        await asyncio.sleep(5)  # late results arrive, and the dead are noticed
+        await asyncio.sleep(self.aftermath_s)  # late results arrive, and the dead are noticed
         gateway = await self.gateway()
-        return await gateway.ask(Books.read(gateway.services))
+        return await gateway.ask(self.read_books(gateway.services))
+
+    async def read_books(self, services):
+        days = services.database.read("select owner, number, spent, held from days")
+        return await Books.read(services, days, services.database.read("select id from holds"))
 
     async def gateway(self):
         while not (gateway := self.chance.choice(self.gateways)).services:
@@ -187,7 +196,7 @@ class World(logging.Handler):
             self.seen["operator's stops"] += 1
             gateway.loop.create_task(stop_for_a_while(gateway.services.runs))
 
-    def _patches(self):
+    def patches(self):
         machine, connect, send, acquire = self.machine, sqlite3.connect, Transport.send, FileLock.acquire
 
         def noted_connect(*arguments, **options):
