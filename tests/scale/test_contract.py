@@ -260,7 +260,7 @@ def test_the_caches_store(on_two):
         assert [await mine.put(entry(number), 3, 1000) for number in (1, 2, 2, 3)] == [[]] * 4
         await theirs.count("m:1", {"exact_hits": 1, "wrong": True}, used=(9, 1))
         assert await theirs.put(entry(4, "bo"), 3, 1000) == [2]
-        assert (await theirs.get(1, 0)).answer == "a"
+        assert (await theirs.get(1, 0)).answer == b"a"
         assert await theirs.get(1, 1) is await theirs.get(2, 0) is None
         assert [(await mine.worded(-8, 0)).id, await mine.worded(-8, 4), await mine.worded(8, 0)] == [4, None, None]
         await mine.unite([large, 3, 4])

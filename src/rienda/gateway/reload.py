@@ -11,6 +11,7 @@ from time import monotonic
 
 from msgspec.structs import replace
 
+from rienda import knowledge
 from rienda.assembly import open_engine
 from rienda.core.errors import Refusal, SetupError
 from rienda.gateway.app import App
@@ -71,6 +72,7 @@ class Reloading:
     async def _keep_open(self, policy: Policy, opened: "asyncio.Future[App]", replaced: asyncio.Event) -> None:
         try:
             async with open_engine(policy) as services:
+                services.spawn(knowledge.warm_up(services))
                 opened.set_result(app := self._app_for(services))
                 await replaced.wait()
                 with suppress(TimeoutError):
