@@ -2,7 +2,10 @@ import json
 from unicodedata import normalize
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from rienda.privacy.names.tagger import shipped
 from tests.privacy.helpers import found
 
 # Made in two pieces, so that no scanner takes this file for a leak.
@@ -144,3 +147,15 @@ def test_many_values_are_all_found_again():
     people = [{"last_name": f"Qu{a}{b}{c}x"} for a in "abcdefghij" for b in "klmnopqrst" for c in "aeiou"]
     text = json.dumps(people) + " ".join(f"file_{person['last_name']}.txt" for person in people)
     assert len(found(text)) == 2 * len(people)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(
+        st.sampled_from(["Maria", "rich", "Will", "José", "the", "ANA", "le", "x", "7", *" \t\n.#’\u00a0😀김"])
+    ).map("".join)
+)
+def test_remembered_words_give_the_networks_own_answer(text):
+    tagger = shipped()
+    is_doubtful = tagger._network.doubtful(tagger._alphabet.read(text)).any()
+    assert tagger._vocabulary.may_hold_name(text) == (is_doubtful or "김" in text)

@@ -19,6 +19,7 @@ _BASE, _MIX = 0x9E3779B97F4A7C15, np.uint64(0xD6E8FEB86659FD93)
 _POWERS, _INVERSES = (
     np.full(MAX_CHARS + 2 * len(_PAD), base, np.uint64).cumprod() for base in (_BASE, pow(_BASE, -1, 2**64))
 )
+_SHIFT = 13
 _SALTS = np.arange(5, dtype=np.uint64)[:, None]
 _LENGTHS = np.arange(2, LONGEST_KOREAN_WORD + 1)[:, None]
 
@@ -35,11 +36,11 @@ class Alphabet:
     """By code point: its kind, whether it is a capital, and its plain form (lower case, no accent, 0 for a digit)."""
 
     def __init__(self, tables: Mapping[str, Array]) -> None:
-        self._kinds, self._capitals, self._plain = tables["kinds"], tables["capitals"], tables["plain"]
+        self.kinds, self._capitals, self._plain = tables["kinds"], tables["capitals"], tables["plain"]
 
     def read(self, text: str) -> Tokens:
         points = np.frombuffer(f"{_PAD}{text}{_PAD}".encode("utf-32-le"), np.uint32).astype(np.intp)
-        kind = self._kinds.take(points, mode="clip")
+        kind = self.kinds.take(points, mode="clip")
         edges = np.flatnonzero((kind[1:] != kind[:-1]) | (kind[1:] == HANGUL)) + 1
         real = kind[edges[:-1]] != SPACE
         starts, ends = edges[:-1][real], edges[1:][real]
@@ -76,6 +77,24 @@ def rows_of(keys: Array, known: Array) -> Array:
     places = known.searchsorted(keys)
     rows: Array = (places + 1) * (known.take(places, mode="clip") == keys)
     return rows
+
+
+class Table:
+    """Rows by sorted keys. Keys are hashes, so their first bits nearly always lead straight to the place."""
+
+    def __init__(self, keys: Array, rows: Array) -> None:
+        self._keys, self._rows = keys, rows
+        self._places = keys.searchsorted(np.arange(2 ** (32 - _SHIFT), dtype=np.uint32) << _SHIFT).astype(np.int32)
+
+    def look_up(self, keys: Array) -> Array:
+        """The first row stands for any key that is not known."""
+        wanted = keys.ravel()
+        places = self._places.take(wanted >> _SHIFT)
+        further = (self._keys.take(places, mode="clip") < wanted).nonzero()
+        places[further] = self._keys.searchsorted(wanted[further])
+        rows = (places + 1) * (self._keys.take(places, mode="clip") == wanted)
+        found: Array = self._rows.take(rows.reshape(keys.shape), axis=0)
+        return found
 
 
 def korean_facts(facts: Array) -> Array:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rienda.privacy.names.features import Array, Tokens, korean_facts, rows_of
+from rienda.privacy.names.features import HANGUL, LETTER, Array, Table, Tokens, korean_facts
 
 DILATIONS = (1, 2, 4, 1)
-DOUBT = 0.05  # the layers run only round tokens that are at least this likely to be in a name by themselves
+# The layers run only round tokens that are at least this likely to be in a name by themselves.
+DOUBT = {LETTER: 0.15, HANGUL: 0.05}
 NEIGHBOURS, CONTEXT = 2, 7  # how many tokens on each side of those are labelled too, and how many are read
 
 # BLAS gives a product of more rows to several threads, which then spin and cost more than they save.
@@ -16,23 +17,28 @@ _BLOCK = 8
 
 def _product(rows: Array, weights: Array) -> Array:
     product: Array = rows.reshape(-1, _BLOCK, rows.shape[1]) @ weights
-    return product.reshape(len(rows), -1)
+    return product.reshape(len(rows), weights.shape[1])
 
 
 class Network:
     def __init__(self, lexicon: Mapping[str, Array], weights: Mapping[str, Array]) -> None:
-        self._latin_keys, self._latin = lexicon["latin_keys"], lexicon["latin"]
-        self._korean_keys, self._korean = lexicon["korean_keys"], lexicon["korean"]
-        self._keys, self._embeddings = weights["keys"], weights["embeddings"]
+        self._latin = Table(lexicon["latin_keys"], lexicon["latin"])
+        self._korean = Table(lexicon["korean_keys"], lexicon["korean"])
+        self._embeddings = Table(weights["keys"], weights["embeddings"])
         self._entry, self._layers, self._exit = weights["entry"], weights["layers"], weights["exit"]
         self._biases, self._exit_bias = weights["biases"], weights["exit_bias"]
-        self._gate, self._gate_limit = weights["gate"], np.log(DOUBT / (1 - DOUBT)) - weights["gate_bias"]
+        self._gate, self._gate_limits = weights["gate"], np.full(HANGUL + 1, np.inf)
+        for kind, doubt in DOUBT.items():
+            self._gate_limits[kind] = np.log(doubt / (1 - doubt)) - weights["gate_bias"].item()
+
+    def doubtful(self, tokens: Tokens) -> Array:
+        """Which tokens could be part of a name."""
+        return self._passes_gate(tokens, self._alone(tokens))
 
     def chances(self, tokens: Tokens) -> tuple[Array, Array]:
         """The places of the tokens that may be in a name, and for each [outside one, at its beginning, further in]."""
-        count = len(tokens.starts)
         state = self._alone(tokens)
-        doubtful = _product(state, self._gate)[:count, 0] > self._gate_limit
+        doubtful = self._passes_gate(tokens, state)
         if not doubtful.any():
             return np.zeros(0, np.intp), np.zeros((0, 3), np.float32)
         read = np.flatnonzero(_near(doubtful, CONTEXT))
@@ -40,15 +46,19 @@ class Network:
         odds = np.exp(self._in_context(state[read])[judged].clip(-40, 40))
         return read[judged], odds / odds.sum(axis=1, keepdims=True)
 
+    def _passes_gate(self, tokens: Tokens, alone: Array) -> Array:
+        passes: Array = _product(alone, self._gate)[: len(tokens.kinds), 0] > self._gate_limits.take(tokens.kinds)
+        return passes
+
     def _alone(self, tokens: Tokens) -> Array:
         """What each token is, without its neighbours."""
         count = len(tokens.starts)
         known = [
-            self._embeddings.take(rows_of(tokens.keys, self._keys), axis=0).sum(axis=0, dtype=np.int16),
-            self._latin.take(rows_of(tokens.keys[0], self._latin_keys), axis=0),
+            self._embeddings.look_up(tokens.keys).sum(axis=0, dtype=np.int16),
+            self._latin.look_up(tokens.keys[0]),
         ]
         if tokens.korean is not None:
-            known.append(korean_facts(self._korean.take(rows_of(tokens.korean, self._korean_keys), axis=0)))
+            known.append(korean_facts(self._korean.look_up(tokens.korean)))
         inputs = np.zeros((count + -count % _BLOCK, sum(each.shape[1] for each in known)), np.float32)
         np.concatenate(known, axis=1, out=inputs[:count])
         state = _product(inputs, self._entry[: inputs.shape[1]])

@@ -9,6 +9,7 @@ import numpy as np
 
 from rienda.privacy.names.features import HANGUL, LETTER, MAX_CHARS, Alphabet, Array
 from rienda.privacy.names.network import Network
+from rienda.privacy.names.vocabulary import Vocabulary
 from rienda.privacy.view import Span
 
 THRESHOLD = 0.4
@@ -47,17 +48,20 @@ class Tagger:
     def __init__(self) -> None:
         lexicon = _arrays("lexicon.npz")
         self._alphabet, self._network = Alphabet(lexicon), Network(lexicon, _arrays("network.npz"))
+        self._vocabulary = Vocabulary(self._alphabet, self._network)
 
     def find(self, text: str) -> list[Span]:
         found = []
         for offset in range(0, max(len(text) - OVERLAP, 1), MAX_CHARS - OVERLAP):
             window = text[offset : offset + MAX_CHARS]
+            if not (_HAS_WORD(window) and self._vocabulary.may_hold_name(window)):
+                continue
             # A name in an overlap belongs to the window that has more of its context.
             low = OVERLAP // 2 if offset else 0
             high = MAX_CHARS - OVERLAP // 2 if offset + MAX_CHARS < len(text) else MAX_CHARS
             found += [
                 Span(offset + start, offset + end, "PERSON")
-                for start, end, chance in (self._names(window) if _HAS_WORD(window) else ())
+                for start, end, chance in self._names(window)
                 if low <= start < high and _is_plausible(window, start, end, chance)
             ]
         return found
