@@ -233,7 +233,7 @@ def test_a_fault_before_a_call_begins_does_not_block_its_repeat(monkeypatch):
     pay = rienda.tool(name="pay", timeout_ms=5000)(lambda: "paid")
     with rienda.run():
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr("rienda.store.tab.Tab.open", lambda *given: 1 / 0)
+            patch.setattr("rienda.store.tab.Tab.hold", lambda *given: 1 / 0)
             pay()
         assert pay().value == "paid"
 
@@ -241,18 +241,20 @@ def test_a_fault_before_a_call_begins_does_not_block_its_repeat(monkeypatch):
 def test_a_success_that_is_neither_heard_nor_written_down_stays_in_doubt(monkeypatch):
     paid = []
 
-    async def full_disk(*given):
+    async def full_disk(*given, **options):
         raise rienda.Refusal(503, "rienda_store", "The disk is full.")
 
     async def cancelled(*given):
         raise asyncio.CancelledError
 
-    @rienda.tool(cost=0.01)
+    @rienda.tool
     async def pay():
         paid.append(1)
 
     with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
-        patch.setattr("rienda.store.unknowns.Unknowns.remember", full_disk)
+        patch.setattr("rienda.store.tab.Tab.succeed", lambda *given: None)
+        patch.setattr("rienda.store.unknowns.Unknowns._write", full_disk)
         patch.setattr("rienda.core.cashier.Cashier.settle", cancelled)
         asyncio.run(pay())
+    runtime.close()
     assert (asyncio.run(pay()).status, paid) == ("unknown", [1])

@@ -2,19 +2,16 @@
 
 import asyncio
 import re
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import httpx2
 
 from rienda.core.call import Caller
-from rienda.core.errors import Refusal
 from rienda.gateway.app import App
 from rienda.gateway.exchange import Event, Send
 from rienda.gateway.identity import Doorkeeper
 from rienda.sdk.gateways import Gateways
 from rienda.services import Services
-from rienda.tools.desk import Desk
 from rienda.wire import WIRES
 
 if TYPE_CHECKING:
@@ -55,8 +52,6 @@ class Dispatch:
 
     async def run(self) -> None:
         request, gateways = self._request, self._services.shared(Gateways)
-        with suppress(Refusal):  # then the call itself will be refused, in its own protocol's words
-            await self._services.shared(Desk).catch_up()  # so that no tool call stays counted ahead
         path = request.url.path
         route = _ROUTE(path)
         base_url = str(request.url.copy_with(path=path[: route.start()] if route else "/"))

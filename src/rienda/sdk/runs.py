@@ -87,13 +87,13 @@ class Run:
 
     def __exit__(self, *error: object) -> None:
         self._deactivate()
-        if (tab := self.runtime.desk.tab) and tab.is_behind:
-            self.runtime.wait(tab.drain())
+        if self.runtime.desk.unfinished:
+            self.runtime.wait(self.runtime.desk.finish())
 
     async def __aexit__(self, *error: object) -> None:
         self._deactivate()
-        if (tab := self.runtime.desk.tab) and tab.is_behind:
-            await self.runtime.async_wait(tab.drain())
+        if self.runtime.desk.unfinished:
+            await self.runtime.async_wait(self.runtime.desk.finish())
 
     def _open(self) -> None:
         if self._token:
@@ -168,6 +168,7 @@ class Run:
     async def account(self) -> accounts.Run:
         """On the engine's loop."""
         services = self._runtime.services
+        await self._runtime.desk.catch_up()
         return await services.ledger.run(self.ref.key) or await services.ledger.open(self.ref)
 
     @property
@@ -187,5 +188,4 @@ class Run:
 
     async def _receipts(self) -> list[Receipt]:
         services = self._runtime.services
-        await self._runtime.desk.catch_up()
         return await services.receipts.of(await services.runs.tree(await self.account()))

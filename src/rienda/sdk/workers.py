@@ -4,17 +4,17 @@ import os
 import threading
 from collections.abc import Callable
 from contextvars import copy_context
+from functools import cache
 from typing import Any
 
 from rienda.sdk import context
 
 MAX_IDLE = 32
 MAX_ABANDONED = 1000
+TICKET_BYTES = 8
 
-_idle: list["_Worker"] = []
 _abandoned: set["RunningThread"] = set()
 _own = threading.local()
-os.register_at_fork(after_in_child=_idle.clear)
 
 
 def is_abandoned() -> bool:
@@ -23,28 +23,32 @@ def is_abandoned() -> bool:
 
 
 class RunningThread:
-    __slots__ = ("_ended", "_tell", "error", "value", "work")
+    __slots__ = ("_ended", "_tell", "_work", "error", "value")
 
     def __init__(self, function: Callable[[str], Any], key: str) -> None:
         self.value: Any = None
         self.error: BaseException | None = None
         self._tell: list[Callable[[], None]] = []
         self._ended = threading.Lock()
-        self.work = copy_context(), context.current_run(), function, key
+        self._work = copy_context(), context.current_run(), function, key
+        self._ended.acquire()
         try:
             if len(_abandoned) >= MAX_ABANDONED:
                 raise RuntimeError(f"{MAX_ABANDONED:,} earlier tool calls have timed out and are still running")
-            try:
-                worker = _idle.pop()
-            except IndexError:
-                worker = _Worker()
-        except RuntimeError as error:
+            _pool().start(self)
+        except RuntimeError as error:  # also if the system has no more threads
             self.error = error.with_traceback(None)
             self.error.__context__ = None
-        else:
-            self._ended.acquire()
-            worker.job = self
-            worker.wake.release()
+            self._ended.release()
+
+    def run(self) -> None:
+        variables, run, function, key = self._work
+        _own.job = self
+        try:
+            self.value = variables.run(context.in_run, run, function, key)
+        except BaseException as error:
+            self.error = error
+        _own.job = None
 
     def wait(self, seconds: float) -> bool:
         return self._ended.acquire(timeout=min(seconds, threading.TIMEOUT_MAX))
@@ -70,28 +74,33 @@ class RunningThread:
         tell()
 
 
-class _Worker:
+class _Pool:
+    """A pipe wakes its threads. A lock would while the caller still holds the GIL, at three times the switches."""
+
     def __init__(self) -> None:
-        self.job: RunningThread | None = None
-        self.wake = threading.Lock()
-        self.wake.acquire()
-        threading.Thread(target=self._serve, name="rienda-tool", daemon=True).start()
+        self._reading, self._writing = os.pipe()
+        self._jobs: dict[bytes, RunningThread] = {}
+        self._idle: list[None] = []  # a count that needs no lock
+
+    def start(self, job: RunningThread) -> None:
+        try:
+            self._idle.pop()
+        except IndexError:
+            threading.Thread(target=self._serve, name="rienda-tool", daemon=True).start()
+        self._jobs[ticket := id(job).to_bytes(TICKET_BYTES)] = job
+        os.write(self._writing, ticket)
 
     def _serve(self) -> None:
-        while self.wake.acquire() and self._work():
+        while self._work(self._jobs.pop(os.read(self._reading, TICKET_BYTES))):
             pass
 
-    def _work(self) -> bool:
-        job, self.job = self.job, None
-        assert job
-        _own.job = job
-        variables, run, function, key = job.work
-        try:
-            job.value = variables.run(context.in_run, run, function, key)
-        except BaseException as error:
-            job.error = error
-        _own.job = None
-        if stays := len(_idle) < MAX_IDLE:
-            _idle.append(self)
+    def _work(self, job: RunningThread) -> bool:
+        job.run()
+        if stays := len(self._idle) < MAX_IDLE:
+            self._idle.append(None)
         job.end()
         return stays
+
+
+_pool = cache(_Pool)
+os.register_at_fork(after_in_child=_pool.cache_clear)

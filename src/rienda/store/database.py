@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from filelock import FileLock
 
 from rienda.core.errors import Refusal, SetupError
+from rienda.store.journal import Journal
 
 T = TypeVar("T")
 Write = tuple[Callable[[sqlite3.Connection], Any], "asyncio.Future[Any]"]
@@ -36,7 +37,7 @@ class Database:
         self._commits = 0
         self._checkpointing: asyncio.Future[None] | None = None
         try:
-            self._connection = self._connect()
+            self._connection, self.journal = self._connect(), Journal(path)
             with FileLock(path.with_suffix(".lock")):
                 path.chmod(0o600)
                 self._connection.execute("pragma journal_mode = wal")
@@ -67,6 +68,7 @@ class Database:
 
     def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """For look-ups by index: it runs on the loop."""
+        self.journal.catch_up(self._connection)
         try:
             return self._connection.execute(sql, parameters).fetchall()
         except sqlite3.OperationalError as error:
@@ -79,6 +81,7 @@ class Database:
             with closing(self._connect()) as connection:
                 return work(connection)
 
+        self.journal.catch_up(self._connection)
         return await asyncio.to_thread(apart)
 
     def write(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
@@ -92,7 +95,7 @@ class Database:
     def _flush(self, give_up: float) -> None:
         batch, run = self._queue, self._connection.execute
         try:
-            run("begin immediate")
+            self.journal.begin(self._connection)
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY and time.monotonic() < give_up:
                 asyncio.get_running_loop().call_later(RETRY_S, self._flush, give_up)

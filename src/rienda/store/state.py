@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rienda.core import extras
 from rienda.core.ledger import Ledger
 from rienda.policy import Policy
-from rienda.store import folder, tab
+from rienda.store import folder
 from rienda.store.keys import Keys, SqliteKeys
 from rienda.store.ledger import SqliteLedger
 from rienda.store.runs import Runs, SqliteRuns
@@ -60,7 +60,6 @@ async def start(services: "Services") -> None:
         services.spawn(state.switches.follow())
         services.every(PRUNE_EVERY_S, services.runs.prune, first_after=60)
     await services.ledger.recover()
-    await tab.recover(services)
 
 
 def check(policy: Policy) -> list[str]:

@@ -1,282 +1,177 @@
-"""Books a tool call that costs nothing in its caller's own thread, by the ledger's own rules.
+"""Books a tool call in its caller's own thread: by the ledger's own rules, but into the journal, with no commit.
 
-A call is counted and written down before it runs, and has its receipt when it returns. Calls that follow each other
-closely go on a credit instead. Whatever is out of the ordinary is left to the ledger.
+It takes only a call that may simply go ahead, and only its success. Everything else is left to the ledger.
 """
 
-import asyncio
 import sqlite3
 import threading
-from contextlib import suppress
-from functools import partial
-from time import monotonic
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from rienda.core import accounting
-from rienda.core.cashier import Booked
-from rienda.core.ledger import Claim, Grant, Settled
+from rienda.core.ledger import Claim, Grant, Settled, Settlement
+from rienda.core.money import Nano
 from rienda.core.receipt import Receipt
-from rienda.core.run import Day, Run, RunRef, run_key
-from rienda.store import credit
+from rienda.core.run import Day, Run, RunRef
 from rienda.store.books import SqliteBooks
-from rienda.store.credit import Entry
-from rienda.store.database import BUSY_S, MAX_LOG_PAGES, RETRY_S, unavailable
-from rienda.store.process import Process
+from rienda.store.database import BUSY_S, MAX_LOG_PAGES
+from rienda.store.journal import Journal
 from rienda.store.receipts import insert_receipt
 
 if TYPE_CHECKING:
     from rienda.services import Services
 
-BURST_S = 0.01  # a call that comes this soon after a like one is part of a burst
-CREDIT_S = 0.025
-MIN_CREDIT, MAX_CREDIT = 4, 512
-CREDIT_SHARE = 4  # at most a quarter of a run's remaining calls is ever counted ahead
+T = TypeVar("T")
 
-_TABLES = ("tool_calls", "unknowns", "approvals")
-_IS_UNKNOWN = "select 1 from unknowns where effect = ?1"
-_IS_TAKEN = f"""
-    {_IS_UNKNOWN} union all select 1 from tool_calls where effect = ?1 and process != ?2
-    union all select 1 from credits where tool = ?3
-"""
-_OTHERS_ARE_WRITING = """
-    select 1 from tool_calls where effect != '' and process != ? union all select 1 from credits where tool = ?
+_ANY_EFFECT = "select 1 from unknowns union all select 1 from effects limit 1"
+_THIS_EFFECT = "select 1 from unknowns where effect = ?1 union all select 1 from effects where effect = ?1"
+_MENTIONED = "select 1 from runs where seq > (select max(seq) from runs) - ? and instr(body, ?) limit 1"
+_SAVE_RUN = """
+    insert into runs values (null, ?1, ?2, ?3, ?4) on conflict (id, owner) do update set parent = ?3, body = ?4
 """
 
 
-class Slip(msgspec.Struct):
+class _Hold(msgspec.Struct, array_like=True, gc=False):
+    process: str
+    amount: Nano
     ref: RunRef
-    entry: Entry
-    grant: Grant
-    run: Run
-    content: dict[str, object] | None = None
+    sealed: bytes | None  # the record of its side effect
 
 
-class _Credit(msgspec.Struct):
-    ref: RunRef
-    tool: str  # empty for tools without side effects, which share a credit
-    grant: Grant
-    run: Run
-    calls: int
-    version: int  # of the database. Any other connection's commit, such as an operator's stop, ends the credit
-    has_unknowns: bool
-    journal: credit.Journal
-    slips: dict[str, Slip] = {}
+class _Entry(msgspec.Struct, array_like=True, gc=False):
+    """An attempt begins, if it has a `hold`, or succeeds. The accounts are as they stand after that."""
+
+    runs: list[Run]
+    day: Day
+    receipt: Receipt
+    effect: str
+    hold: _Hold | None = None
 
 
-class _FreeBooks(SqliteBooks):
-    """No money moves, so the day's account is neither read nor written."""
+_encode, _pack = msgspec.json.Encoder().encode, msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(_Entry).decode
 
-    __slots__ = ()
+
+class _Books:
+    """The accounts while the journal stays ours. Each is read once, since nobody else can change it."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._connection, self._stored = connection, SqliteBooks(connection).with_switches()
+        self.signal, self.all_stopped_at = self._stored.signal, self._stored.all_stopped_at
+        self._runs: dict[str, Run] = {}
+        self._days: dict[tuple[str, int], Day] = {}
+        self._found: dict[tuple[object, ...], bool] = {}
+        self.handed_out: dict[str, Run] = {}
+
+    def run(self, key: str) -> Run | None:
+        if run := self._runs.get(key) or self._stored.run(key):
+            self._runs[key] = self.handed_out[key] = run
+        return run
+
+    def add(self, run: Run) -> Run:
+        self._runs[run.key] = self.handed_out[run.key] = run
+        return run
 
     def day(self, owner: str, number: int) -> Day:
-        return Day(owner, number)
+        if not (day := self._days.get((owner, number))):
+            day = self._days[owner, number] = self._stored.day(owner, number)
+        self.last_day = day
+        return day
+
+    def finds(self, sql: str, *parameters: object) -> bool:
+        if (found := self._found.get(asked := (sql, parameters))) is None:
+            found = self._found[asked] = bool(self._connection.execute(sql, parameters).fetchall())
+        return found
 
 
 class Tab:
-    """Made on the services' loop; `open` and `close` are for any thread."""
+    """For any thread. Where a method gives None, nothing was written, and the ledger must be asked instead."""
 
     def __init__(self, services: "Services") -> None:
-        self._services, self._now, self._process = services, services.now, services.shared(Process).id
-        self._loop, self._lock = asyncio.get_running_loop(), threading.Lock()
-        self._credit: _Credit | None = None
-        self._ended: list[Slip] = []  # and waiting for the database
-        self._last: tuple[RunRef | None, str, float] = None, "", 0
-        self._connection = sqlite3.connect(services.database.path, 0, isolation_level=None, check_same_thread=False)
-        self._execute = self._connection.cursor().execute
-        self._execute(f"pragma busy_timeout = {BUSY_S * 1000}")
-        self._execute("pragma synchronous = normal")
-        self._execute(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}")
-        self._execute("pragma busy_timeout = 0")  # when it is busy, the ledger waits without blocking a loop
-        services.closing.push_async_callback(self._shut)
+        self._now, self._process, self._lock = services.now, services.process.id, threading.Lock()
+        self._journal = Journal(path := services.database.path)
+        self._connection = sqlite3.connect(path, BUSY_S, isolation_level=None, check_same_thread=False)
+        self._connection.execute("pragma synchronous = normal")
+        self._connection.execute(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}")
+        self._connection.execute("pragma busy_timeout = 0")  # the ledger can wait without blocking its caller's loop
+        self._books: _Books | None = None
+        services.closing.callback(self._close)
 
-    def open(self, ref: RunRef, entry: Entry) -> Slip | None:
-        """None unless the call may simply go ahead."""
-        tool = entry.receipt.tool or "" if entry.effect else ""
+    def hold(self, claim: Claim, effect: str = "", sealed: bytes | None = None) -> Grant | None:
+        """It also takes the sole right to `effect`, unless that is in flight or in doubt."""
+
+        def work(books: _Books) -> Grant | None:
+            if effect and books.finds(_ANY_EFFECT) and books.finds(_THIS_EFFECT, effect):
+                return None
+            if not isinstance(grant := accounting.hold(books, claim, self._now()), Grant):
+                return None
+            hold = _Hold(self._process, grant.amount, claim.ref, sealed)
+            return grant if self._note(books, claim.receipt, effect, hold) else None
+
+        return self._on_books(work)
+
+    def succeed(self, settlement: Settlement, held: Nano, effect: str = "") -> Settled | None:
+        """It also lets go of `effect`. The accounts in its answer go on changing with later calls."""
+
+        def work(books: _Books) -> Settled | None:
+            settled = accounting.settle(books, settlement, held, self._now())
+            return settled if self._note(books, settlement.receipt, effect, None) else None
+
+        return self._on_books(work)
+
+    def recent_runs_mention(self, tool: str, runs: int) -> bool | None:
+        return self._on_books(lambda books: books.finds(_MENTIONED, runs, f",{_encode(tool).decode()},"))
+
+    def _note(self, books: _Books, receipt: Receipt, effect: str, hold: _Hold | None) -> bool:
+        runs, books.handed_out = list(books.handed_out.values()), {}
+        return self._journal.append(_pack(_Entry(runs, books.last_day, receipt, effect, hold)))
+
+    def _on_books(self, work: Callable[[_Books], T | None]) -> T | None:
+        journal = self._journal
         with self._lock:
+            books, self._books = self._books, None  # work that is left half done has spoilt them
             try:
-                if slip := self._on_credit(ref, tool, entry):
-                    return slip
-                last_ref, last_tool, last_at = self._last
-                in_burst = last_ref is ref and last_tool == tool and monotonic() - last_at < BURST_S
-                if not self._write():
-                    return None
-                if in_burst and self._take_credit(ref, tool, entry) and (slip := self._on_credit(ref, tool, entry)):
-                    return slip
-                return self._book(ref, tool, entry) if self._write() else None
-            except (sqlite3.OperationalError, OSError):
-                return None
-            finally:
-                self._last = ref, tool, monotonic()
+                if not (books and journal.is_ours):
+                    books = None
+                    journal.open(self._connection)
+                with journal:
+                    if journal.is_ours and (done := work(books := books or _Books(self._connection))) is not None:
+                        self._books = books
+                        return done
+            except (sqlite3.OperationalError, BlockingIOError):  # somebody else is writing
+                pass
+        return None
 
-    def _hold(self, claim: Claim, calls_ahead: bool = False) -> tuple[Grant, list[Run], int] | None:
-        """Within a transaction. Gives the grant, the run with its ancestors, and how many calls were counted ahead."""
-        books = _FreeBooks(self._connection).with_switches()
-        if not isinstance(grant := accounting.hold(books, claim, self._now()), Grant):
-            return None
-        chain, ahead = [run for key in grant.chain if (run := books.run(key))], 0
-        if calls_ahead:
-            left = grant.tool_calls_left
-            ahead = MAX_CREDIT if left is None else min(left // CREDIT_SHARE, MAX_CREDIT)
-            if ahead < MIN_CREDIT or any(not each.claimed for run in chain for each in run.proposals):
-                return None
-        for run in chain:
-            run.in_flight, run.tool_calls = run.in_flight - 1, run.tool_calls + ahead  # there is no money to settle
-        chain[0].has_called = True
-        books.save()
-        return grant, chain, ahead
-
-    def _book(self, ref: RunRef, tool: str, entry: Entry) -> Slip | None:
-        with self._connection:
-            self._execute("begin immediate")
-            if entry.effect and self._execute(_IS_TAKEN, (entry.effect, self._process, tool)).fetchall():
-                return None
-            if not (held := self._hold(Claim(ref, entry.receipt, uses_tools=True))):
-                return None
-            credit.put_in_flight(self._connection, self._process, entry)
-            return Slip(ref, entry, held[0], held[1][0])
-
-    def _take_credit(self, ref: RunRef, tool: str, entry: Entry) -> bool:
-        with self._connection:
-            self._execute("begin immediate")
-            if ref.observe or (tool and self._execute(_OTHERS_ARE_WRITING, (self._process, tool)).fetchall()):
-                return False
-            if not (held := self._hold(Claim(ref, entry.receipt, counted=False, uses_tools=True), calls_ahead=True)):
-                return False
-            grant, chain, calls = held
-            credit.open_credit(self._connection, self._process, tool, grant.chain, calls)
-            has_unknowns = bool(tool and self._execute("select 1 from unknowns limit 1").fetchall())
-            journal = credit.Journal(self._services.folder, self._process)
-            taken = _Credit(ref, tool, grant, chain[0], calls, self._version(), has_unknowns, journal)
-        self._credit = taken
-        self._write_soon()
-        return True
-
-    def _version(self) -> int:
-        return int(self._execute("pragma data_version").fetchall()[0][0])
-
-    def _on_credit(self, ref: RunRef, tool: str, entry: Entry) -> Slip | None:
-        held, receipt = self._credit, entry.receipt
-        if not held or held.ref is not ref or held.tool != tool or len(held.slips) == held.calls:
-            return None
-        if (deadline := held.grant.deadline) is not None:
-            if (left := deadline - self._now()) <= 0:
-                return None
-            receipt.deadline_remaining_ms = round(left * 1000)
-        if self._version() != held.version:
-            return None
-        if held.has_unknowns and self._execute(_IS_UNKNOWN, (entry.effect,)).fetchall():
-            return None
-        held.journal.note(entry)
-        slip = held.slips[receipt.id] = Slip(ref, entry, held.grant, held.run)
-        return slip
-
-    def close(self, slip: Slip, succeeded: bool) -> None:
-        """The effect of a call that has not succeeded stays in flight, until `Unknowns.end`."""
-        entry = slip.entry
-        with self._lock:
-            if succeeded and self._credit and entry.receipt.id in self._credit.slips:
-                entry.record, entry.succeeded = None, True
-                with suppress(OSError):  # its receipt is still written when the credit closes
-                    self._credit.journal.note(entry)
-                return
-            entry.record = None if succeeded else entry.record
-            self._ended.append(slip)
-            if not self._write():
-                self._write_soon()
-
-    def _write_soon(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.call_later, CREDIT_S, self._write_what_is_due, self._credit)
-
-    def _write_what_is_due(self, due: _Credit | None) -> None:
-        with self._lock:
-            if (self._credit is due or self._ended) and not self._write():
-                self._write_soon()
-
-    def recent_runs_mention(self, tool: str, runs: int) -> bool:
-        sql = "select 1 from runs where seq > (select max(seq) from runs) - ? and instr(body, ?) limit 1"
-        with self._lock, suppress(sqlite3.OperationalError):
-            return bool(self._execute(sql, (runs, f",{msgspec.json.encode(tool).decode()},")).fetchall())
-        return True
-
-    def has_counted_ahead(self, ref: RunRef) -> bool:
-        """On the loop. Whether any process has a credit in this run's tree, and so may give calls back."""
-        top = run_key(ref.owner, (ref.id, *ref.parents)[-1]).encode()
-        return bool(self._services.database.read("select 1 from credits where instr(chain, ?)", (top,)))
-
-    @property
-    def is_behind(self) -> bool:
-        return bool(self._credit or self._ended)
-
-    async def drain(self) -> None:
-        """Returns once every call that has ended has its receipt."""
-        give_up = monotonic() + BUSY_S
-        while self.is_behind:
-            with self._lock:
-                if self._write():
-                    return
-            if monotonic() > give_up:
-                raise unavailable(TimeoutError("the database is locked"))
-            await asyncio.sleep(RETRY_S)
-
-    def _write(self) -> bool:
-        """Closes the credit, and writes the receipts that are due. False if the database is busy."""
-        if not self.is_behind:
-            return True
-        connection, ended = self._connection, self._ended
-        on_credit = list(self._credit.slips.values()) if self._credit else []
-        try:
-            with connection:
-                connection.execute("begin immediate")
-                if self._credit:
-                    credit.close_credit(connection, self._process, [slip.entry for slip in on_credit])
-                for entry in (slip.entry for slip in ended):
-                    insert_receipt(connection, entry.receipt)
-                    change = "update tool_calls set pending = null" if entry.record else "delete from tool_calls"
-                    connection.execute(f"{change} where process = ? and id = ?", (self._process, entry.receipt.id))
-        except sqlite3.OperationalError:
-            return False
-        if self._credit:
-            self._credit.journal.remove()
-        self._credit, self._ended = None, []
-        if self._services.cashier.listeners:
-            self._loop.call_soon_threadsafe(self._tell, [slip for slip in on_credit if slip.entry.succeeded] + ended)
-        return True
-
-    def _tell(self, slips: list[Slip]) -> None:
-        for slip in slips:
-            receipt = slip.entry.receipt
-            settled = Settled(slip.run, Day(slip.ref.owner, accounting.day_of(receipt)), [receipt])
-            self._services.cashier.tell(Booked(slip.ref, settled, None, None, slip.content))
-
-    async def _shut(self) -> None:
-        await self.drain()
-        await asyncio.sleep(0)  # the listeners are told
+    def _close(self) -> None:
         with self._lock:
             self._connection.close()
 
 
-async def recover(services: "Services") -> None:
-    """Writes the receipts of the calls that dead processes had on their tabs."""
-    sql = "select process from tool_calls where pending is not null union select process from credits"
-    for (process,) in services.database.read(sql):
-        if services.shared(Process).has_died(process):
-            await services.database.write(partial(_close_orphaned_tab, services, process))
-            credit.remove_orphaned_journal(services.folder, process)
-
-
-def _close_orphaned_tab(services: "Services", process: str, connection: sqlite3.Connection) -> None:
-    credit.close_orphaned_credit(connection, services.folder, process)
-    sql = "select pending from tool_calls where process = ? and pending is not null"
-    for (pending,) in connection.execute(sql, (process,)).fetchall():
-        receipt = msgspec.msgpack.decode(pending, type=Receipt)
-        receipt.error = "process_died"
-        insert_receipt(connection, receipt)
-    connection.execute("update tool_calls set pending = null where process = ?", (process,))
-    connection.execute("delete from tool_calls where process = ? and body is null", (process,))
-
-
-def is_unused(services: "Services") -> bool:
-    """Whether no tool call is in flight, unknown, or waiting for approval."""
-    return not any(services.database.read(f"select 1 from {table} limit 1") for table in _TABLES)
+def write_out(connection: sqlite3.Connection, entries: Iterable[bytes]) -> None:
+    """Moves the journal's entries into the tables. An attempt that is still under way becomes the ledger's own hold."""
+    runs: dict[tuple[str, str], Run] = {}
+    days: dict[tuple[str, int], Day] = {}
+    under_way: dict[str, tuple[_Entry, _Hold]] = {}
+    execute = connection.execute
+    for entry in map(_unpack, entries):
+        for run in entry.runs:
+            runs[run.owner, run.id] = run
+        days[entry.day.owner, entry.day.number] = entry.day
+        if entry.hold:
+            under_way[entry.receipt.id] = entry, entry.hold
+            continue
+        insert_receipt(connection, entry.receipt)
+        if not under_way.pop(entry.receipt.id, None):  # its beginning was moved earlier
+            execute("delete from holds where id = ?", (entry.receipt.id,))
+            execute("delete from effects where effect = ?", (entry.effect,))
+    for run in runs.values():
+        execute(_SAVE_RUN, (run.id, run.owner, run.parent, _encode(run).decode()))
+    for day in days.values():
+        execute("insert or replace into days values (?, ?, ?, ?)", msgspec.structs.astuple(day))
+    for receipt_id, (entry, hold) in under_way.items():
+        pending = _pack((hold.ref, entry.receipt))
+        execute("insert into holds values (?, ?, ?, ?)", (receipt_id, hold.process, hold.amount, pending))
+        if entry.effect:
+            execute("insert or replace into effects values (?, ?, ?)", (entry.effect, hold.process, hold.sealed))

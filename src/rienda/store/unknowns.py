@@ -14,7 +14,6 @@ import msgspec
 
 from rienda.core.errors import Refusal
 from rienda.core.receipt import Receipt
-from rienda.store import tab
 from rienda.store.sealing import Sealer
 
 if TYPE_CHECKING:
@@ -26,7 +25,6 @@ Transaction = TypeVar("Transaction")
 BLOCKED_FOR_S = 86_400
 REPLAYED_FOR_S = 900  # once the caller has been told that it happened
 MAX_RECEIPTS = 16
-WAITING = "?"
 
 
 class Unknown(msgspec.Struct, array_like=True):
@@ -41,10 +39,6 @@ class Unknown(msgspec.Struct, array_like=True):
     idempotency_key: str
     receipts: list[tuple[str, str]]  # (run, receipt) of each attempt that may have acted
     happened: bool = False  # learnt since, so a repeat is answered without being run
-
-    @property
-    def first_receipt(self) -> str:
-        return f"rcpt{self.id[4:]}"
 
     def public(self) -> dict[str, Any]:
         shown = ("id", "run_id", "key", "user", "tool", "arguments", "at", "idempotency_key")
@@ -65,7 +59,7 @@ class UnknownRules(ABC, Generic[Transaction]):
     def __init__(self, services: "Services") -> None:
         self._now, self._receipts = services.now, services.receipts
         self._sealer = Sealer(services.secret.derive("unknowns"))
-        self.running: dict[str, Unknown] = {}  # in this process, by effect; the store speaks for the others
+        self._running: dict[str, Unknown] = {}  # in this process, by effect; the store speaks for the others
 
     def seal(self, record: Unknown) -> bytes:
         return self._sealer.seal(_pack(record))
@@ -88,32 +82,38 @@ class UnknownRules(ABC, Generic[Transaction]):
         else:
             self._delete(within, record.effect)
 
-    def _reserve(self, record: Unknown) -> None:
-        if self.running.setdefault(record.effect, record) is not record:
-            raise StillRunning
+    def reserve(self, record: Unknown) -> bool:
+        """From any thread. False while another call of this process has the effect."""
+        return self._running.setdefault(record.effect, record) is record
 
-    def _release(self, record: Unknown) -> None:
-        if self.running.get(record.effect) is record:
-            del self.running[record.effect]
+    def release(self, record: Unknown) -> None:
+        if self._running.get(record.effect) is record:
+            del self._running[record.effect]
+
+    async def begin(self, record: Unknown) -> Unknown | None:
+        """Takes the sole right to this effect until `end`, and gives what an earlier call left unknown."""
+        if not self.reserve(record):
+            raise StillRunning
+        return await self._take_off(record)
 
     async def end(self, record: Unknown, succeeded: bool) -> None:
-        """Success settles earlier doubts too. Otherwise the call is unknown, if it has `receipts`."""
+        """Success settles earlier doubts too. Otherwise the call is unknown, if it has `receipts`.
+
+        One that has `happened`, though its caller was not there to hear so, is kept to answer the repeat.
+        """
 
         def work(within: Transaction) -> None:
             self._land(within, record)
             if succeeded:
                 self._delete(within, record.effect)
+            elif record.happened:
+                self._store(within, record, record.at + BLOCKED_FOR_S)
             elif record.receipts:
                 self._doubt(within, record)
 
-        if self.running.get(record.effect) is record:
+        if self._running.get(record.effect) is record:
             await self._write(work, lasting=True)  # if this fails, the effect stays taken: it fails closed
-            self._release(record)
-
-    async def remember(self, record: Unknown) -> None:
-        """It happened, but its caller was not there to hear so."""
-        known = msgspec.structs.replace(record, happened=True, receipts=[])
-        await self._write(lambda within: self._store(within, known, known.at + BLOCKED_FOR_S), lasting=True)
+            self.release(record)
 
     async def told(self, effect: str) -> None:
         """The caller now knows that it happened, so before long the same call is a new one."""
@@ -146,7 +146,8 @@ class UnknownRules(ABC, Generic[Transaction]):
 
         def work(within: Transaction) -> Unknown:
             if not effect or not (record := self._find(within, effect)) or record.id != unknown_id:
-                raise Refusal(404, "unknown_not_found", f"No unknown outcome has the id {unknown_id[:100]}.")
+                message = f"No unknown outcome has the id {unknown_id[:100]}. `rienda unknowns list` shows them."
+                raise Refusal(404, "unknown_not_found", message)
             if by and by == record.key:
                 raise Refusal(403, "own_call", f"Key {by} made this call, so it can't resolve it.")
             record.happened = happened
@@ -173,6 +174,10 @@ class UnknownRules(ABC, Generic[Transaction]):
     def _delete(self, within: Transaction, effect: str, /) -> None: ...
 
     @abstractmethod
+    async def _take_off(self, record: Unknown, /) -> Unknown | None:
+        """`begin`, as far as other processes are concerned. The call takes on an earlier one's idempotency key."""
+
+    @abstractmethod
     def _land(self, within: Transaction, record: Unknown, /) -> None:
         """The call is no longer in flight."""
 
@@ -184,8 +189,7 @@ class UnknownRules(ABC, Generic[Transaction]):
 class Unknowns(UnknownRules[Connection]):
     def __init__(self, services: "Services") -> None:
         super().__init__(services)
-        self._database, self._process = services.database, services.process
-        self._recover_tabs = partial(tab.recover, services)
+        self._database, self._process, self._ledger = services.database, services.process, services.ledger
 
     async def _write(self, work: Callable[[Connection], T], lasting: bool = False) -> T:
         return await self._database.write(work)
@@ -201,25 +205,24 @@ class Unknowns(UnknownRules[Connection]):
         connection.execute("delete from unknowns where effect = ?", (effect,))
 
     def _land(self, connection: Connection, record: Unknown) -> None:
-        place = self._process.id, record.first_receipt
-        connection.execute("delete from tool_calls where process = ? and id = ?", place)
+        connection.execute("delete from effects where effect = ? and process = ?", (record.effect, self._process.id))
 
     async def _standing(self) -> list[bytes]:
-        await self._recover_tabs()
+        await self._ledger.recover()  # so that the attempts in doubt have their receipts
         await self._database.write(self._adopt_orphans)
         sql, now = "select body from unknowns where expires > ?", self._now()
         return await self._database.query(lambda connection: [body for (body,) in connection.execute(sql, (now,))])
 
     def _adopt_orphans(self, connection: Connection, effect: str | None = None) -> bool:
         """Makes unknown what dead processes had in flight. Returns whether a live one has any."""
-        which, parameters = ("effect != ''", ()) if effect is None else ("effect = ?", (effect,))
-        sql = f"select process, id, body from tool_calls where {which} and body is not null and process != ?"
-        rows = connection.execute(sql, (*parameters, self._process.id)).fetchall()
+        which, parameters = ("", ()) if effect is None else ("and effect = ?", (effect,))
+        sql = f"select process, effect, body from effects where process != ? {which}"
+        rows = connection.execute(sql, (self._process.id, *parameters)).fetchall()
         dead = set(filter(self._process.has_died, {row[0] for row in rows}))
-        for *place, body in rows:
-            if place[0] in dead:
+        for process, orphan, body in rows:
+            if process in dead:
                 self._doubt(connection, self._read(body))
-                connection.execute("update tool_calls set body = null where process = ? and id = ?", place)
+                connection.execute("delete from effects where effect = ?", (orphan,))
         return any(row[0] not in dead for row in rows)
 
     async def find(self, effect: str) -> Unknown | None:
@@ -229,32 +232,21 @@ class Unknowns(UnknownRules[Connection]):
 
         return await self._database.write(work)
 
-    async def begin(self, record: Unknown) -> Unknown | None:
-        """Takes the sole right to this effect until `end`, and gives what an earlier call left unknown."""
+    async def _take_off(self, record: Unknown) -> Unknown | None:
+        def work(connection: Connection) -> Unknown | None:
+            if self._adopt_orphans(connection, record.effect):
+                raise StillRunning
+            earlier = self._find(connection, record.effect)
+            record.idempotency_key = (earlier or record).idempotency_key
+            row = record.effect, self._process.id, self.seal(record)
+            connection.execute("insert or replace into effects values (?, ?, ?)", row)
+            return earlier
 
-        def work(connection: Connection) -> tuple[bool, Unknown | None]:
-            in_flight = self._adopt_orphans(connection, record.effect)
-            sql = "select 1 from credits where tool = ? and process != ?"
-            if free := not (in_flight or connection.execute(sql, (record.tool, self._process.id)).fetchone()):
-                earlier = self._find(connection, record.effect)
-                record.idempotency_key = earlier.idempotency_key if earlier else record.idempotency_key
-            # Even the row of a call that waits ends another process's credit, and keeps it from taking a new one.
-            row = (record.effect, self.seal(record)) if free else (WAITING, None)
-            sql = "insert or replace into tool_calls values (?, ?, ?, ?, null)"
-            connection.execute(sql, (self._process.id, record.first_receipt, *row))
-            return free, earlier if free else None
-
-        self._reserve(record)
-        await self._recover_tabs()
-        free, earlier = await self._database.write(work)
-        if not free:
-            raise StillRunning
-        return earlier
+        return await self._database.write(work)
 
     async def prune(self) -> None:
         def work(connection: Connection) -> None:
             self._adopt_orphans(connection)
-            connection.execute("delete from tool_calls where body is null and pending is null")
             connection.execute("delete from unknowns where expires < ?", (self._now(),))
 
         await self._database.write(work)

@@ -4,16 +4,15 @@ from rienda.core import extras
 from rienda.core.call import Guard
 from rienda.policy import Policy
 from rienda.services import Services
-from rienda.store import tab
 
-RECOVER_EVERY_S = 2
 PRUNE_EVERY_S = 600
+
+_ANYTHING_KEPT = "select 1 from effects union all select 1 from unknowns union all select 1 from approvals limit 1"
 
 
 def guard(services: Services) -> Guard | None:
     if services.policy.mcp_servers:
         extras.require("mcp", "mcp")
-    services.every(RECOVER_EVERY_S, lambda: tab.recover(services))
     services.every(PRUNE_EVERY_S, lambda: _prune(services), first_after=5)
     if gated := frozenset(name for name, tool in services.policy.tools.items() if tool.approval):
         from rienda.tools.gate import Gate
@@ -23,7 +22,7 @@ def guard(services: Services) -> Guard | None:
 
 
 async def _prune(services: Services) -> None:
-    if not services.state and tab.is_unused(services):  # then the cipher need not be loaded
+    if not services.state and not services.database.read(_ANYTHING_KEPT):  # then the cipher need not be loaded
         return
     from rienda.store.approvals import Approvals
     from rienda.store.unknowns import Unknowns

@@ -5,13 +5,14 @@ import logging
 from contextlib import suppress
 from functools import partial
 
+from msgspec import structs
+
 from rienda.core import limits
+from rienda.core.cashier import Booked
 from rienda.core.errors import Reason, Refusal, Stop, Stopped
 from rienda.core.hashing import new_id
 from rienda.core.ledger import Claim, Grant, Settlement
 from rienda.core.receipt import Receipt, Status
-from rienda.store.credit import Entry
-from rienda.store.tab import Slip
 from rienda.store.unknowns import StillRunning, Unknown
 from rienda.tools.call import Running, ToolCall
 from rienda.tools.desk import Desk
@@ -20,8 +21,7 @@ from rienda.tools.outcome import Outcome, as_text
 from rienda.tools.standing import standing
 
 KEPT_ARGUMENT_BYTES = 2048
-POLL_S = 0.01
-CREDIT_POLLS = 200
+FIRST_POLL_S, MAX_POLL_S = 0.0005, 0.02
 
 log = logging.getLogger("rienda")
 
@@ -36,9 +36,9 @@ class CallBooks:
         self.id = call.id or self._own_id
         self.attempts = 0
         self.receipt = self._new_receipt()
-        self.slip: Slip | None = None
         self._held = False
-        self.is_closed = False
+        self._tab_grant: Grant | None = None
+        self._is_closed = False
         self._late: list[tuple[Receipt, Running]] = []
         self.record: Unknown | None = None
         self.doubtful: list[tuple[str, str]] = []  # (run, receipt) of each attempt that may have acted
@@ -85,29 +85,42 @@ class CallBooks:
         call = self._call
         return {"arguments": call.arguments.decode(), "result": as_text(result), "traceparent": call.traceparent}
 
-    def open_on_tab(self) -> Grant | None:
-        """Counts the call, takes its effect and grants its first attempt, all at once, if nothing stands in the way."""
-        desk, record = self._desk, self.record
-        if not desk.tab or (record and desk.unknowns.running.setdefault(record.effect, record) is not record):
-            return None
-        effect, sealed = (record.effect, desk.unknowns.seal(record)) if record else ("", None)
-        self.slip = desk.tab.open(self._call.ref, Entry(self.receipt, effect, sealed))
-        if self.slip:
-            self.id = self.receipt.tool_call_id or self.id
-            return self.slip.grant
-        if record:
-            del desk.unknowns.running[record.effect]
-        self.receipt.tool_call_id = self.id
-        return None
+    def _claim(self) -> Claim:
+        call = self._call
+        return Claim(call.ref, self.receipt, call.contract.cost, counted=not self.attempts, uses_tools=True)
 
-    def succeed_on_tab(self, value: object) -> None:
-        assert self.slip and self._desk.tab
-        self._stamp("ok")
-        self.slip.content = self._content(value)
-        self._desk.tab.close(self.slip, succeeded=True)
-        self.slip, self.attempts, self.is_closed = None, 1, True
-        if self.record:
-            del self._desk.unknowns.running[self.record.effect]
+    def hold_on_tab(self) -> Grant | None:
+        """Counts the call, takes its effect and grants its first attempt, all at once, if nothing stands in the way."""
+        tab, unknowns, record = self._desk.tab, self._desk.unknowns, self.record
+        if not tab or (record and not unknowns.reserve(record)):
+            return None
+        self._held = True
+        grant = tab.hold(self._claim(), record.effect, unknowns.seal(record)) if record else tab.hold(self._claim())
+        self._held, self._tab_grant = bool(grant), grant
+        self.id = self.receipt.tool_call_id = (grant and grant.tool_call_id) or self.id
+        return grant
+
+    def succeed_on_tab(self, value: object) -> bool:
+        """Whether it could, with no wait in which the caller might be cancelled. Then the books are closed."""
+        desk, record, grant = self._desk, self.record, self._tab_grant
+        if not (grant and desk.tab):
+            return False
+        settlement = self._settlement("ok", value)
+        if not (settled := desk.tab.succeed(settlement, grant.amount, record.effect if record else "")):
+            return False
+        self.attempts, self._held, self._is_closed = 1, False, True
+        if record:
+            desk.unknowns.release(record)
+        if settlement.content:
+            settled.run, settled.day = structs.replace(settled.run), structs.replace(settled.day)  # as they stand now
+            booked = Booked(settlement.ref, settled, None, None, settlement.content)
+            desk.loop.call_soon_threadsafe(self._services.cashier.tell, booked)
+        return True
+
+    def _settlement(self, status: Status, result: object) -> Settlement:
+        self._stamp(status)
+        self.receipt.cost = self._call.contract.cost
+        return Settlement(self._call.ref, self.receipt, content=self._content(result))
 
     def _stamp(self, status: Status) -> None:
         receipt = self.receipt
@@ -116,7 +129,7 @@ class CallBooks:
     async def take_effect(self) -> Unknown | None:
         """Gives what an earlier call left unknown. It waits for a twin in flight, which may yet end as unknown."""
         assert self.record
-        give_up = self._services.now() + self._call.contract.timeout_s
+        give_up, pause = self._services.now() + self._call.contract.timeout_s, FIRST_POLL_S
         while True:
             with suppress(StillRunning):
                 return await self._desk.unknowns.begin(self.record)
@@ -124,25 +137,17 @@ class CallBooks:
                 raise Stopped(stop)
             if self._services.now() >= give_up:
                 raise StillRunning
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(pause := min(2 * pause, MAX_POLL_S))
 
     async def hold(self) -> Grant:
-        call, tab, polls = self._call, self._desk.tab, 0
-        claim = Claim(call.ref, self.receipt, call.contract.cost, counted=not self.attempts, uses_tools=True)
-        while True:
-            may_get_back = tab and tab.has_counted_ahead(call.ref) and polls < CREDIT_POLLS
-            self.receipt.at, self._held = self._services.now(), True
-            try:
-                grant = await self._services.cashier.hold(claim)
-            except Refusal as refusal:
-                self._held = False
-                if not (may_get_back and isinstance(refusal, Stopped) and refusal.stop.reason is Reason.TOOL_CALLS):
-                    raise
-            else:
-                self.id = grant.tool_call_id or self.id
-                return grant
-            polls += 1
-            await asyncio.sleep(POLL_S)
+        self.receipt.at, self._held = self._services.now(), True
+        try:
+            grant = await self._services.cashier.hold(self._claim())
+        except Refusal:
+            self._held = False
+            raise
+        self.id = grant.tool_call_id or self.id
+        return grant
 
     async def deadline(self) -> float | None:
         """For a status check, which is no attempt, and so holds nothing."""
@@ -152,18 +157,11 @@ class CallBooks:
         return None if self._call.ref.observe else limits.deadline(chain, False)
 
     async def settle(self, status: Status, result: object) -> None:
-        self._stamp(status)
-        receipt, slip, content = self.receipt, self.slip, self._content(result)
-        receipt.cost = self._call.contract.cost
+        settlement = self._settlement(status, result)
         self.attempts += 1
-        self.slip, self._held, self.receipt = None, False, self._new_receipt()
+        self._tab_grant, self._held, self.receipt = None, False, self._new_receipt()
         try:
-            if slip and self._desk.tab:
-                slip.content = content
-                self._desk.tab.close(slip, succeeded=False)
-            await self._desk.catch_up()
-            if not slip:
-                await self._services.cashier.settle(Settlement(self._call.ref, receipt, content=content))
+            await self._services.cashier.settle(settlement)
         except Refusal as refusal:  # the tool has run, and its caller must hear of it; the stores will try again
             log.error("A tool's receipt is not written yet: %s", refusal)
 
@@ -177,7 +175,6 @@ class CallBooks:
         if (deadline := limits.deadline((await standing(self._services, ref)).chain, False)) is not None:
             receipt.deadline_remaining_ms = max(round((deadline - self._services.now()) * 1000), 0)
         settlement = Settlement(ref, receipt, held=False, stop=stop, content=self._content(outcome.text))
-        await self._desk.catch_up()
         await self._services.cashier.settle(settlement)
         outcome.tool_call_id = self.id = receipt.tool_call_id or self.id
 
@@ -186,27 +183,31 @@ class CallBooks:
         for run_id, receipt_id in attempts[-1:]:
             await self._services.receipts.amend(run_id, receipt_id, partial(_checked, happened))
 
-    async def keep_for_repeat(self, result: tuple[object]) -> None:
-        assert self.record
-        self._desk.late_values.put(self.record.idempotency_key, result)
-        try:
-            await self._desk.unknowns.remember(self.record)
-        except Refusal as refusal:
-            log.error("A side effect that happened is left in doubt, since that could not be written: %s", refusal)
-            self.doubtful.append((self.record.run_id, self.record.first_receipt))
+    def close_as_heard(self) -> None:
+        """After a success. Were the caller to wait for this, it could be cancelled with its effect already free."""
+        if not self._is_closed:
+            self._desk.afterwards(self._end(succeeded=True))
 
-    async def close(self, succeeded: bool) -> None:
-        """Also after an interruption, at any point."""
-        if self._held or self.slip:  # no attempt was begun
+    async def close(self, unheard: tuple[object] | None = None) -> None:
+        """Also after an interruption, at any point. An `unheard` result is kept to answer the repeat."""
+        if self._held and unheard:
+            await self.settle("ok", *unheard)
+        elif self._held:  # no attempt was begun
             self.receipt.error = "cancelled"
             await self.settle("error", "")
+        if self.record and unheard:
+            self._desk.late_values.put(self.record.idempotency_key, unheard)
+            self.record.happened, self.doubtful = True, []
+        await self._end(succeeded=False)
+
+    async def _end(self, succeeded: bool) -> None:
         if self.record:
             self.record.receipts = self.doubtful
             try:
                 await self._desk.unknowns.end(self.record, succeeded)
             except Refusal as refusal:
                 log.error("A side effect stays blocked, since its end could not be written: %s", refusal)
-        self.is_closed = True
+        self._is_closed = True
         while self._late:
             try:
                 await self._learn(*self._late.pop())
@@ -217,7 +218,7 @@ class CallBooks:
         """From any thread, and perhaps after the engine has closed."""
 
         def on_loop() -> None:
-            if self.is_closed:
+            if self._is_closed:
                 self._services.spawn(self._learn(receipt, running))
             else:
                 self._late.append((receipt, running))

@@ -1,10 +1,15 @@
 """What every tool call under one policy shares."""
 
 import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import Context
 from typing import Any
 
 import msgspec
 
+from rienda.core.errors import Refusal
 from rienda.core.memo import Memo
 from rienda.core.run import RunRef
 from rienda.services import Services
@@ -26,13 +31,29 @@ class Desk:
         self.unknowns = services.shared(Unknowns)
         self.tab = services.shared(Tab) if isinstance(services.ledger, SqliteLedger) else None
         self.late_values: Memo[str, Any] = Memo(LATE_VALUES)  # by idempotency key; content, so it is never stored
+        self.unfinished: set[Future[None]] = set()
         self.is_closed = False
-        services.closing.callback(setattr, self, "is_closed", True)
+        services.closing.push_async_callback(self._close)
+
+    def afterwards(self, work: Coroutine[Any, Any, None]) -> None:
+        """From any thread, for bookkeeping that the caller must not wait for."""
+        self.unfinished.add(future := Context().run(asyncio.run_coroutine_threadsafe, work, self.loop))
+        future.add_done_callback(self.unfinished.discard)
+
+    async def finish(self) -> None:
+        if unfinished := list(self.unfinished):
+            await asyncio.wait(map(asyncio.wrap_future, unfinished))
 
     async def catch_up(self) -> None:
-        """Returns once every call that has ended has its receipt."""
-        if self.tab:
-            await self.tab.drain()
+        """A plain read may be made while another process is moving the journal, and so lack the last calls."""
+        if self.services.database.journal.has_entries:
+            await self.services.database.write(lambda connection: None)
+
+    async def _close(self) -> None:
+        await self.finish()
+        with suppress(Refusal):  # then the next process to use the data folder moves the journal
+            await self.catch_up()
+        self.is_closed = True
 
     def input_hash(self, name: str, arguments: bytes) -> str:
         """The same as `Secret.hash_call` gives for the model's proposal."""
@@ -48,7 +69,7 @@ class Desk:
 
     def may_be_proposed(self, name: str) -> bool:
         """From any thread. It spares most calls `find_proposer`."""
-        return not self.tab or self.tab.recent_runs_mention(name, RUNS_SEARCHED)
+        return not self.tab or self.tab.recent_runs_mention(name, RUNS_SEARCHED) is not False
 
     async def find_proposer(self, ref: RunRef, name: str, arguments: bytes, defaults: dict[str, Any]) -> None:
         """A call that names no run belongs to the recent run whose model has just proposed it, if there is one."""

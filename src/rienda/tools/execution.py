@@ -35,31 +35,21 @@ class Execution:
         self._result: tuple[Any] | None = None  # once the call is known to have succeeded
 
     async def outcome(self) -> Outcome[Any]:
-        books, contract = self._books, self._call.contract
+        books, call = self._books, self._call
         try:
-            grant = None if contract.approval or contract.cost or self._call.stop else books.open_on_tab()
-            return await self._attempts(grant) if grant else await self._admit() or await self._attempts(None)
-        except Refusal as refusal:
-            return await self._refused(refusal)
+            try:
+                grant = None if call.contract.approval or call.stop else books.hold_on_tab()
+                outcome = (None if grant else await self._admit()) or await self._attempts(grant)
+            except Refusal as refusal:
+                outcome = await self._refused(refusal)
         except BaseException:
-            await self._unheard()
+            await self._host.insist(books.close(unheard=self._result))
             raise
-        finally:
-            if not books.is_closed:
-                await self._close()
-
-    async def _close(self) -> None:
-        try:
-            await self._host.insist(self._books.close(succeeded=self._result is not None))
-        except BaseException:
-            await self._unheard()
-            raise
-
-    async def _unheard(self) -> None:
-        """A caller that is interrupted after a success has heard nothing, and its retry must not act again."""
-        result, self._result = self._result, None
-        if result and self._books.record:
-            await self._host.insist(self._books.keep_for_repeat(result))
+        if self._result and outcome.ok:
+            books.close_as_heard()
+        else:
+            await self._host.insist(books.close(unheard=self._result))
+        return outcome
 
     @property
     def was_proposed(self) -> bool:
@@ -200,9 +190,7 @@ class Execution:
             raise
         if running and not running.error:
             self._result = (running.value,)
-            if books.slip:
-                books.succeed_on_tab(running.value)
-            else:
+            if not books.succeed_on_tab(running.value):
                 await self._host.insist(books.settle("ok", running.value))
             return running.value, None
         self._error = error = running.error if running else None

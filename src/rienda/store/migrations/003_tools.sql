@@ -14,17 +14,11 @@ create index approvals_by_call on approvals (call);
 -- A model's answer, kept back until its calls are approved. Encrypted.
 create table held_answers (request text primary key, body blob not null);
 
--- Tool calls in flight. `effect` is empty for one without side effects; `pending` is booked if `process` dies.
-create table tool_calls (
-    process text,
-    id text,  -- of its first receipt
-    effect text,
-    body blob,
-    pending blob,
-    primary key (process, id)
-) without rowid;
+-- The number of the last journal whose entries are in the tables.
+create table journal (moved integer not null);
+insert into journal values (0);
 
--- Calls that `process` has counted ahead in the runs of `chain`. Those that it has made are in its journal.
-create table credits (process text primary key, tool text not null, chain blob not null, calls integer not null) without rowid;
+-- Side effects in flight. Each becomes unknown if `process` dies. Here and below, `body` is encrypted.
+create table effects (effect text primary key, process text not null, body blob not null) without rowid;
 
 create table unknowns (effect text primary key, id text not null unique, expires real not null, body blob not null);

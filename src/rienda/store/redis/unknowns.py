@@ -44,7 +44,7 @@ class RedisUnknowns(UnknownRules[Draft]):
         flight = draft.get(self._flights, record.effect)
         if flight and self._read(_unpack_flight(flight)[1]).id == record.id:
             draft.put(self._flights, record.effect, b"")
-        draft.then.append(partial(self._release, record))
+        draft.then.append(partial(self.release, record))
 
     async def _standing(self) -> list[bytes]:
         await self._adopt_orphans(await self._state.read_hash(self._flights))
@@ -67,7 +67,7 @@ class RedisUnknowns(UnknownRules[Draft]):
             await self._adopt_orphans({effect: flight})
         return await self._write(lambda draft: self._find(draft, effect))
 
-    async def begin(self, record: Unknown) -> Unknown | None:
+    async def _take_off(self, record: Unknown) -> Unknown | None:
         def work(draft: Draft) -> tuple[bytes, Unknown | None]:
             if flight := draft.get(self._flights, record.effect):
                 return flight, None
@@ -76,7 +76,6 @@ class RedisUnknowns(UnknownRules[Draft]):
             draft.put(self._flights, record.effect, _pack((self._state.process, sealed)))
             return b"", earlier
 
-        self._reserve(record)
         twin, earlier = await self._write(work)
         if twin:
             await self._adopt_orphans({record.effect: twin})

@@ -1,0 +1,133 @@
+"""A small file beside the database, mapped by every process, that holds changes which are not in the tables yet.
+
+A change in it outlives a killed process as a commit does, at a fraction of the cost. Every transaction, in any process,
+starts with `begin`, which closes the journal and moves its entries into the tables. So nobody decides anything without
+them, and for as long as the journal stays open, the process that opened it knows that nothing else has changed.
+"""
+
+import mmap
+import os
+import sqlite3
+import struct
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import suppress
+from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
+from pathlib import Path
+from zlib import crc32
+
+SIZE = 512 * 1024
+ROOMY = SIZE * 7 // 8  # past this it is emptied, so that the next entry will fit
+PATIENCE_S = 0.005
+
+# The header's words. Each opening has a higher number. _END has the entries' length and, above it, their checksum.
+_NUMBER, _STATE, _END = range(3)
+_UNUSED, _OPEN, _CLOSED = range(3)
+_HEADER_BYTES = 24
+_LOW_HALF = 2**32 - 1
+_LENGTH = struct.Struct("I")  # before each entry
+
+
+class Journal:
+    """Each connection has its own. Hold it with `with` to read the tables or to `append`."""
+
+    def __init__(self, database: Path) -> None:
+        self._file = os.open(f"{database}-tools", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        weakref.finalize(self, os.close, self._file).atexit = False
+        if (missing := SIZE - os.fstat(self._file).st_size) > 0:
+            os.write(self._file, bytes(missing))  # a sparse file would crash the process once the disk is full
+        self._map = mmap.mmap(self._file, SIZE)
+        self._header = memoryview(self._map)[:_HEADER_BYTES].cast("Q")
+        self._opened: int | None = None
+
+    def __enter__(self) -> None:
+        flock(self._file, LOCK_EX | LOCK_NB)
+
+    def __exit__(self, *error: object) -> None:
+        flock(self._file, LOCK_UN)
+
+    def begin(self, connection: sqlite3.Connection) -> None:
+        """In place of `begin immediate`, and with the same errors."""
+        connection.execute("begin immediate")
+        if self._header[_STATE] != _UNUSED:
+            try:
+                self._move_to_tables(connection)
+            except BaseException:
+                connection.rollback()
+                raise
+
+    def catch_up(self, connection: sqlite3.Connection) -> None:
+        """Before a read. If the database is busy, whoever is writing to it is also moving the entries."""
+        if self._header[_END] and not connection.in_transaction:
+            with suppress(sqlite3.OperationalError), connection:
+                self.begin(connection)
+
+    @property
+    def has_entries(self) -> bool:
+        return bool(self._header[_END])
+
+    def _move_to_tables(self, connection: sqlite3.Connection) -> None:
+        header = self._header
+        header[_STATE] = _CLOSED
+        self._wait_for_opener()
+        checksum, length = header[_END] >> 32, header[_END] & _LOW_HALF
+        entries = self._map[_HEADER_BYTES : _HEADER_BYTES + length]
+        is_whole = crc32(entries, header[_NUMBER]) == checksum  # a power cut may leave older bytes
+        if length and is_whole and header[_NUMBER] > _last_moved(connection):
+            from rienda.store.tab import write_out  # loaded only where tools are called
+
+            write_out(connection, _split(entries))
+            connection.execute("update journal set moved = ?", (header[_NUMBER],))
+        else:  # entries are dropped only once they are known to be committed
+            header[_END], header[_STATE] = 0, _UNUSED
+
+    def _wait_for_opener(self) -> None:
+        """It may be in the middle of an entry."""
+        give_up = time.perf_counter() + PATIENCE_S
+        while time.perf_counter() < give_up:
+            with suppress(BlockingIOError), self:
+                return
+            time.sleep(PATIENCE_S / 100)
+        busy = sqlite3.OperationalError("database is locked")
+        busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
+        raise busy
+
+    def open(self, connection: sqlite3.Connection) -> None:
+        """Makes it empty and ours, until anyone begins a transaction."""
+        header = self._header
+        while True:
+            with connection:
+                self.begin(connection)
+                if not header[_END]:
+                    self._opened = header[_NUMBER] = max(header[_NUMBER], _last_moved(connection)) + 1
+                    header[_STATE] = _OPEN
+                    return
+
+    @property
+    def is_ours(self) -> bool:
+        header = self._header
+        return header[_STATE] == _OPEN and header[_NUMBER] == self._opened and header[_END] & _LOW_HALF < ROOMY
+
+    def append(self, entry: bytes) -> bool:
+        """False if it is too large."""
+        header, entry = self._header, _LENGTH.pack(len(entry)) + entry
+        checksum, length = header[_END] >> 32, header[_END] & _LOW_HALF
+        start = _HEADER_BYTES + length
+        if (end := start + len(entry)) > SIZE:
+            return False
+        self._map[start:end] = entry
+        header[_END] = crc32(entry, checksum if length else header[_NUMBER]) << 32 | end - _HEADER_BYTES
+        return True
+
+
+def _split(entries: bytes) -> Iterator[bytes]:
+    end = 0
+    while end < len(entries):
+        start = end + _LENGTH.size
+        end = start + _LENGTH.unpack_from(entries, end)[0]
+        yield entries[start:end]
+
+
+def _last_moved(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("select moved from journal").fetchone()[0])
