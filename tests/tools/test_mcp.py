@@ -26,15 +26,17 @@ def shop():
         if running.failures and (b"mcp-method", b"tools/call") in scope.get("headers", ()):
             await send({"type": "http.response.start", "status": running.failures.pop(0), "headers": []})
             return await send({"type": "http.response.body"})
+        running.methods += [value.decode() for name, value in scope.get("headers", ()) if name == b"mcp-method"]
         await inner(scope, receive, send)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         running = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1))
-        running.failures, running.settings = [], {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"}
+        running.failures, running.methods = [], []
+        running.settings = {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"}
         (thread := threading.Thread(target=running.run, args=([listener],))).start()
+        running.stop = lambda: (setattr(running, "should_exit", True), thread.join())
         yield running
-        running.should_exit = True
-        thread.join()
+        running.stop()
 
 
 @pytest.fixture
@@ -155,6 +157,29 @@ def test_a_servers_question_reaches_the_client_and_is_no_loop(front, shop):
         return [(await client.call_tool("book")).content[0].text for _ in range(6)]
 
     assert session(front(shop.settings), work, elicitation_callback=answer)[-1] == "booked for fffff"
+
+
+def test_a_call_is_one_request_to_its_server(front, shop):
+    async def work(client):
+        await client.list_tools()
+        shop.methods.clear()
+        await client.call_tool("add", {"a": 1, "b": 2})
+
+    session(front(shop.settings), work)
+    assert shop.methods == ["tools/call"]
+
+
+def test_a_server_that_refuses_the_connection_has_done_nothing(front, shop):
+    gateway = front(shop.settings)
+    assert call(gateway, "add", a=1, b=1) == ("ok", "2")
+    shop.stop()
+    assert (call(gateway, "add", a=1, b=2)[0], unknowns()) == ("error", [])
+
+
+def test_its_requests_count_towards_the_gateways_load(front, shop, monkeypatch):
+    monkeypatch.setattr("rienda.gateway.load.Load.__init__.__defaults__", (100, 1))
+    refused = http.post(f"{front(shop.settings).url}/mcp", content=b" " * 2**21)
+    assert (refused.status_code, refused.json()["error"]["code"]) == (503, "rienda_overloaded")
 
 
 def test_it_needs_a_key_like_every_other_route(front, shop):

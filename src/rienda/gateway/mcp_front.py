@@ -15,7 +15,7 @@ from rienda.core.call import Caller
 from rienda.core.errors import Refusal, Stop
 from rienda.core.memo import Memo
 from rienda.core.run import RunRef
-from rienda.gateway.exchange import Exchange
+from rienda.gateway.exchange import Event, Exchange
 from rienda.guards.loops.sequence import ToolSequence
 from rienda.policy.tools import Tool
 from rienda.services import Services
@@ -27,8 +27,8 @@ from rienda.tools.execution import Execution
 from rienda.tools.mcp_servers import McpServers, Result, Upstream
 from rienda.tools.outcome import Outcome
 from rienda.tools.tasks import TaskHost
+from rienda.wire.base import MAX_BODY_BYTES
 
-MAX_BODY_BYTES = 16 * 2**20
 WATCHED_RUNS = 20_000
 SEARCH = knowledge.TOOL["name"]
 
@@ -58,7 +58,13 @@ class Front:
     def __init__(self, services: Services) -> None:
         self._services, self._desk, self._servers = services, services.shared(Desk), services.shared(McpServers)
         self._watched: Memo[str, _Watched] = Memo(WATCHED_RUNS)
-        server: Server[Any] = Server("rienda", version=__version__, on_list_tools=self._list, on_call_tool=self._call)
+        server: Server[Any] = Server(
+            "rienda",
+            version=__version__,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+            get_tool_input_schema=self._schema,  # without it, the library lists every server's tools for each call
+        )
         self._manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=MAX_BODY_BYTES)
         self._started = asyncio.Event()
         services.spawn(self._serve())
@@ -69,14 +75,23 @@ class Front:
             await asyncio.Future()
 
     async def handle(self, exchange: Exchange, caller: Caller) -> None:
+        unread = [await exchange.body()]  # read here, so that it counts towards the gateway's load
+
+        async def receive() -> Event:
+            return {"type": "http.request", "body": unread.pop()} if unread else await exchange.receive()
+
         await self._started.wait()
-        await self._manager.handle_request({**exchange.scope, "rienda.caller": caller}, exchange.receive, exchange.send)
+        await self._manager.handle_request({**exchange.scope, "rienda.caller": caller}, receive, exchange.send)
 
     async def _list(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         tools = [_shown(name, tool) for name, (_, tool) in (await self._servers.listing()).items()]
         if await knowledge.has_documents(self._services):
             tools = [types.Tool.model_validate(knowledge.TOOL), *(each for each in tools if each.name != SEARCH)]
         return types.ListToolsResult(tools=tools)
+
+    def _schema(self, name: str) -> dict[str, Any] | None:
+        found = self._servers.known(name)
+        return _shown_schema(found[1]) if found else None
 
     async def _call(self, context: Context, params: types.CallToolRequestParams) -> Result:
         assert context.request
@@ -162,12 +177,16 @@ class Front:
 
 
 def _shown(name: str, tool: types.Tool) -> types.Tool:
+    return tool.model_copy(update={"name": name, "input_schema": _shown_schema(tool)})
+
+
+def _shown_schema(tool: types.Tool) -> dict[str, Any]:
     """Without the idempotency key, which is Rienda's to fill in."""
     schema = dict(tool.input_schema)
     if KEY in schema.get("properties", ()):
         schema["properties"] = {each: kind for each, kind in schema["properties"].items() if each != KEY}
         schema["required"] = [each for each in schema.get("required", ()) if each != KEY]
-    return tool.model_copy(update={"name": name, "input_schema": schema})
+    return schema
 
 
 def _saying(text: str, is_error: bool = False) -> types.CallToolResult:

@@ -4,11 +4,10 @@ import asyncio
 import logging
 import os
 from contextlib import AsyncExitStack
-from contextvars import Context, ContextVar
+from contextvars import Context
 from string import Template
 from typing import Any
 
-import httpx2
 from mcp import Client, StdioServerParameters, types
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError
@@ -16,6 +15,7 @@ from mcp.shared.exceptions import MCPError
 from rienda.core.hashing import new_id
 from rienda.policy.tools import McpServer
 from rienda.services import Services
+from rienda.tools.mcp_http import http_client, watch_failures
 
 CONNECT_S = 30
 MAX_PAGES = 100
@@ -23,23 +23,6 @@ MAX_PAGES = 100
 Result = types.CallToolResult | types.InputRequiredResult
 
 log = logging.getLogger("rienda")
-
-# The MCP library words every HTTP failure alike, while a contract must tell a 429 from a 502.
-_http_failures: ContextVar[list[Exception] | None] = ContextVar("http_failures", default=None)
-
-
-class _Http(httpx2.AsyncClient):
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        failures = _http_failures.get() if request.method == "POST" else None
-        try:
-            response = await super().send(request, **options)
-        except httpx2.TransportError as error:
-            if failures is not None:
-                failures.append(error)
-            raise
-        if failures is not None and response.is_error:
-            failures.append(httpx2.HTTPStatusError(f"HTTP {response.status_code}", request=request, response=response))
-        return response
 
 
 def _expanded(values: dict[str, str]) -> dict[str, str]:
@@ -62,8 +45,7 @@ class Upstream:
         settings = self.settings
         server: Any
         if settings.url:
-            http = _Http(headers=_expanded(settings.headers), timeout=httpx2.Timeout(None, connect=10))
-            await stack.enter_async_context(http)
+            http = await stack.enter_async_context(http_client(settings.url, _expanded(settings.headers)))
             server = streamable_http_client(settings.url, http_client=http, keep_open_on_network_error=True)
         else:
             # It acts for agents, so the commands that need a person must refuse it too.
@@ -123,8 +105,7 @@ class Upstream:
     async def call(self, tool: str, arguments: dict[str, Any], params: types.CallToolRequestParams) -> Result:
         """Raises what a contract can judge: a lost connection, an HTTP status, or a ValueError for a refusal."""
         client = await self._connected()
-        failures: list[Exception] = []
-        _http_failures.set(failures)
+        failures = watch_failures()
         try:
             return await client.session.call_tool(
                 tool,
@@ -157,8 +138,9 @@ class McpServers:
                     log.warning("%s hides %s's tool %s: give one of them a `prefix`.", first.name, server.name, name)
         return found
 
+    def known(self, name: str) -> tuple[Upstream, types.Tool] | None:
+        """Among the tools that the servers last listed."""
+        return next(((server, server.tools[name]) for server in self._all if name in server.tools), None)
+
     async def find(self, name: str) -> tuple[Upstream, types.Tool] | None:
-        for server in self._all:
-            if tool := server.tools.get(name):
-                return server, tool
-        return (await self.listing()).get(name)
+        return self.known(name) or (await self.listing()).get(name)
