@@ -56,7 +56,11 @@ class FunctionSubject:
     def __init__(self, function: Function, suite: Suite, parent: Run) -> None:
         self._function, self._parent = function, parent
         self.label = suite.settings.callable or getattr(function, "__qualname__", "a callable")
-        parameters = inspect.signature(function).parameters.values()
+        try:
+            parameters = inspect.signature(function).parameters.values()
+        except ValueError:
+            message = f"Python can't tell which arguments {self.label} takes. Wrap it in a function of your own."
+            raise SetupError(message) from None
         self._names = [each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)]
         self.takes_others = any(each.kind is each.VAR_KEYWORD for each in parameters)
         self.variables: Collection[str] = self._names

@@ -5,126 +5,154 @@ import queue
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from contextvars import Context
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 
 from rienda.core.call import Caller
-from rienda.gateway.exchange import Event
 from rienda.sdk import context, runtime
-from rienda.sdk.dispatch import Dispatch
+from rienda.sdk.dispatch import dispatch
+from rienda.tools.tasks import keep
+
+if TYPE_CHECKING:
+    from rienda.sdk.runs import Run
 
 TIMEOUT = httpx2.Timeout(600, connect=10)  # as in the providers' own clients
 SETTLE_S = 10
 
-Item = Event | BaseException | None  # None follows the last event
+Part = tuple[bytes, bool]  # a piece of the body, and whether it is the last
+Item = Part | BaseException
 
 
-class _Answer:
-    """A request on the engine's loop, seen from the caller's side. Its events go to `put`."""
+class _Call:
+    """A request on the engine's loop, and the sink of its response. Each part, or the failure, goes to `put`."""
 
     def __init__(
         self, request: httpx2.Request, engine: runtime.Runtime, caller: Caller, put: Callable[[Item], object]
     ) -> None:
-        self.request, self._engine, self._put = request, engine, put
+        self._request, self._engine, self._put = request, engine, put
         self.patience: float | None = request.extensions.get("timeout", {}).get("read")
-        self._dispatch = Dispatch(engine.services, caller, context.current_run(), request, self._send)
-        self._ended: Future[None] = engine.submit(self._run())
+        self.is_booked = False  # so `run.cost` is right. The last part is sent only then
+        self._has_hung_up = False
+        self._ended: Future[None] = Future()
+        engine.loop.call_soon_threadsafe(self._begin, caller, context.current_run(), context=Context())
 
-    async def _send(self, item: Item) -> None:
+    def _begin(self, caller: Caller, run: "Run | None") -> None:
+        self._task = keep(dispatch(self._engine.services, caller, run, self._request, self))
+        self._task.add_done_callback(self._end)
+
+    def _end(self, task: "asyncio.Task[None]") -> None:
+        failure = None if task.cancelled() else task.exception()
+        if not self.is_booked:
+            self._pass(failure or httpx2.ReadError("The response was closed before its end."))
+        self._ended.set_result(None)
+
+    def _pass(self, item: Item) -> None:
         with suppress(RuntimeError):  # the caller's loop has closed
             self._put(item)
 
-    async def _run(self) -> None:
-        try:
-            await self._dispatch.run()
-        except BaseException as error:
-            await self._send(error if isinstance(error, Exception) else httpx2.ReadError("Rienda has closed."))
-            raise
-        await self._send(None)
+    async def start(self, status: int, headers: dict[str, str]) -> None:
+        self._status, self._headers = status, [(name.encode(), value.encode()) for name, value in headers.items()]
+
+    async def write(self, data: bytes, last: bool) -> None:
+        self.is_booked = last
+        self._pass((data, last))
+
+    def response(self, body: httpx2.SyncByteStream | httpx2.AsyncByteStream) -> httpx2.Response:
+        """Once the first part has come."""
+        return httpx2.Response(self._status, headers=self._headers, stream=body)
 
     def hang_up(self) -> Future[None]:
-        """Done once the call is booked, so that `run.cost` is right as soon as the client has its answer."""
-        if not self._ended.done():
-            self._engine.loop.call_soon_threadsafe(self._dispatch.hung_up.set)
+        """Done once what the call has used so far is booked."""
+        if not self._has_hung_up:  # a second cancellation would interrupt the booking
+            self._has_hung_up = True
+            self._engine.loop.call_soon_threadsafe(lambda: self._task.cancel())
         return self._ended
 
     def timed_out(self) -> httpx2.ReadTimeout:
-        return httpx2.ReadTimeout(f"No answer within {self.patience} s.", request=self.request)
+        return httpx2.ReadTimeout(f"No answer within {self.patience} s.", request=self._request)
 
 
-def _checked(item: Item) -> Event | None:
+def _checked(item: Item) -> Part:
     if isinstance(item, BaseException):
         raise item
     return item
 
 
-def _response(start: Event | None, body: httpx2.SyncByteStream | httpx2.AsyncByteStream) -> httpx2.Response:
-    assert start
-    return httpx2.Response(start["status"], headers=start["headers"], stream=body)
-
-
 class _Body(httpx2.SyncByteStream):
     def __init__(self, request: httpx2.Request) -> None:
         self._items: queue.SimpleQueue[Item] = queue.SimpleQueue()
-        self._answer = _Answer(request, *runtime.current(), self._items.put)
+        self._call = _Call(request, *runtime.current(), self._items.put)
 
-    def next(self) -> Event | None:
+    def response(self) -> httpx2.Response:
+        self._first = self._next()
+        return self._call.response(self)
+
+    def _next(self) -> Part:
         try:
-            return _checked(self._items.get(timeout=self._answer.patience))
+            return _checked(self._items.get(timeout=self._call.patience))
         except BaseException as error:
             self.close()
             if isinstance(error, queue.Empty):
-                raise self._answer.timed_out() from None
+                raise self._call.timed_out() from None
             raise
 
     def __iter__(self) -> Iterator[bytes]:
-        while event := self.next():
-            yield event["body"]
+        data, last = self._first
+        while not last:
+            yield data
+            data, last = self._next()
+        yield data
 
     def close(self) -> None:
-        with suppress(Exception):
-            self._answer.hang_up().result(SETTLE_S)
+        if not self._call.is_booked:
+            with suppress(TimeoutError):
+                self._call.hang_up().result(SETTLE_S)
 
 
 class _AsyncBody(httpx2.AsyncByteStream):
     def __init__(self, request: httpx2.Request, engine: runtime.Runtime, caller: Caller) -> None:
         self._items: asyncio.Queue[Item] = asyncio.Queue()
         tell = asyncio.get_running_loop().call_soon_threadsafe
-        self._answer = _Answer(request, engine, caller, lambda item: tell(self._items.put_nowait, item))
+        self._call = _Call(request, engine, caller, lambda item: tell(self._items.put_nowait, item))
 
-    async def next(self) -> Event | None:
+    async def response(self) -> httpx2.Response:
+        self._first = await self._next()
+        return self._call.response(self)
+
+    async def _next(self) -> Part:
         try:
-            async with asyncio.timeout(self._answer.patience):
+            async with asyncio.timeout(self._call.patience):
                 return _checked(await self._items.get())
         except BaseException as error:
-            self._answer.hang_up()
+            self._call.hang_up()
             if isinstance(error, TimeoutError):
-                raise self._answer.timed_out() from None
+                raise self._call.timed_out() from None
             raise
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        while event := await self.next():
-            yield event["body"]
+        data, last = self._first
+        while not last:
+            yield data
+            data, last = await self._next()
+        yield data
 
     async def aclose(self) -> None:
-        if not (ended := self._answer.hang_up()).done():
-            with suppress(Exception):
-                await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(ended)), SETTLE_S)
+        if not self._call.is_booked:
+            await asyncio.wait([asyncio.wrap_future(self._call.hang_up())], timeout=SETTLE_S)
 
 
 class _Transport(httpx2.BaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         request.read()
-        body = _Body(request)
-        return _response(body.next(), body)
+        return _Body(request).response()
 
 
 class _AsyncTransport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         await request.aread()
-        body = _AsyncBody(request, *await runtime.async_current())
-        return _response(await body.next(), body)
+        return await _AsyncBody(request, *await runtime.async_current()).response()
 
 
 def _options(options: dict[str, Any]) -> dict[str, Any]:

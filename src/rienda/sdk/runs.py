@@ -1,6 +1,5 @@
 """`rienda.run`: one task of an agent, with its budget."""
 
-import asyncio
 import os
 from contextvars import Token
 from typing import Self
@@ -17,7 +16,7 @@ from rienda.core.run import Limits, RunRef
 from rienda.gateway.identity import act_for, run_id
 from rienda.policy.budgets import TaskBudget
 from rienda.sdk import context, settings
-from rienda.sdk.runtime import Runtime, runtime_of
+from rienda.sdk.runtime import Runtime, async_runtime_of, runtime_of
 
 
 class ReceiptRow(dict[str, object]):
@@ -76,12 +75,16 @@ class Run:
         self._token: Token[Run | None] | None = None
 
     def __enter__(self) -> Self:
-        self._open()
+        outer = self._prepare()
+        self._runtime = runtime_of(self.source)
+        self._runtime.wait(self._start(outer))
         self._activate()
         return self
 
     async def __aenter__(self) -> Self:
-        await asyncio.to_thread(self._open)
+        outer = self._prepare()
+        self._runtime = await async_runtime_of(self.source)
+        await self._runtime.async_wait(self._start(outer))
         self._activate()
         return self
 
@@ -95,7 +98,8 @@ class Run:
         if self.runtime.desk.unfinished:
             await self.runtime.async_wait(self.runtime.desk.finish())
 
-    def _open(self) -> None:
+    def _prepare(self) -> Caller:
+        """Finds its settings, and gives the caller that it is nested in."""
         if self._token:
             raise RuntimeError(f"Run {self.id} has been entered before. To go on with it, use rienda.run({self.id!r}).")
         self.parent = parent = context.current_run()
@@ -104,8 +108,7 @@ class Run:
         if self._config is not None:
             self.source, contract = settings.with_config(self._config, self.source, nested=bool(outer.run_id))
             self.limits = self.limits.over(contract)
-        self._runtime = runtime_of(self.source)
-        self._runtime.wait(self._start(outer))
+        return outer
 
     async def _start(self, outer: Caller) -> None:
         services = self._runtime.services

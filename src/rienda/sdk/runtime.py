@@ -5,6 +5,7 @@ import atexit
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
@@ -31,7 +32,8 @@ CLOSE_S = 10
 
 clock = REAL
 _lock = threading.RLock()
-_open: "weakref.WeakSet[Runtime]" = weakref.WeakSet()
+_open: "weakref.WeakValueDictionary[settings.Source, Runtime]" = weakref.WeakValueDictionary()
+_kept: "deque[Runtime]" = deque(maxlen=KEPT_ENGINES)
 
 
 @lru_cache(1)
@@ -51,7 +53,6 @@ class Runtime:
         self.services = self.desk.services
         self.close = weakref.finalize(self, _close, stack, self.loop, self.process)
         self.close.atexit = False
-        _open.add(self)
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         # An empty context: a chore that this work starts must not keep the caller's run alive.
@@ -80,14 +81,21 @@ def _close(stack: AsyncExitStack, loop: asyncio.AbstractEventLoop, process: int)
     return asyncio.run_coroutine_threadsafe(stack.aclose(), loop) if process == os.getpid() else None
 
 
-@lru_cache(KEPT_ENGINES)
-def _runtime(source: settings.Source) -> Runtime:
-    return Runtime(settings.policy_of(source))
+def _with_polling(source: settings.Source) -> settings.Source:
+    return source._replace(polling=frozenset(settings.polling_tools))
 
 
 def runtime_of(source: settings.Source) -> Runtime:
     with _lock:
-        return _runtime(source._replace(polling=frozenset(settings.polling_tools)))
+        if not (runtime := _open.get(source := _with_polling(source))):
+            runtime = _open[source] = Runtime(settings.policy_of(source))
+            _kept.append(runtime)
+        return runtime
+
+
+async def async_runtime_of(source: settings.Source) -> Runtime:
+    """Opening an engine may load a model, which must not hold up the caller's loop."""
+    return _open.get(_with_polling(source)) or await asyncio.to_thread(runtime_of, source)
 
 
 def current() -> tuple[Runtime, Caller]:
@@ -95,6 +103,12 @@ def current() -> tuple[Runtime, Caller]:
     if run := context.current_run():
         return run.runtime, run.caller()
     return runtime_of(settings.ambient()), context.outer_caller()
+
+
+async def async_current() -> tuple[Runtime, Caller]:
+    if context.current_run():
+        return current()
+    return await async_runtime_of(settings.ambient()), context.outer_caller()
 
 
 def current_policy() -> Policy:
@@ -117,20 +131,14 @@ async def async_call(work: Work[T]) -> T:
     return await runtime.async_wait(_with(work, runtime, caller))
 
 
-async def async_current() -> tuple[Runtime, Caller]:
-    """Opening an engine may load a model, which must not hold up the caller's loop."""
-    if context.current_run():
-        return current()
-    return await asyncio.to_thread(current)
-
-
 @atexit.register
 def close() -> None:
     """Closes every engine. The next call opens one again."""
     with _lock:
         # Not `runtime.close()`: by the time the process exits, `weakref` has switched its finalizers off.
-        closing = [_close(*held[2]) for runtime in list(_open) if (held := runtime.close.detach())]
-        _runtime.cache_clear()
+        closing = [_close(*held[2]) for runtime in list(_open.values()) if (held := runtime.close.detach())]
+        _open.clear()
+        _kept.clear()
     for future in filter(None, closing):
         future.result(CLOSE_S)
 
@@ -139,9 +147,9 @@ def _after_fork() -> None:
     """The loop's thread and the database's connection stay with the parent."""
     global _lock
     _lock = threading.RLock()
-    _inherited.extend(_open)
+    _inherited.extend(_open.values())
     _loop.cache_clear()
-    _runtime.cache_clear()
+    _open.clear()
 
 
 _inherited: list[Runtime] = []  # never collected: closing a parent's connection here would drop our own locks

@@ -81,7 +81,10 @@ class ApprovalRules(ABC):
 
         def work(rows: Rows) -> Approval:
             if not (found := rows.find("id", approval_id)):
-                raise Refusal(404, "approval_not_found", f"No call waits under the id {approval_id[:100]}.")
+                message = (
+                    f"No call waits under the id {approval_id[:100]}. `rienda approvals list` shows those that do."
+                )
+                raise Refusal(404, "approval_not_found", message)
             approval = self._read(row := found[0])
             if row.state != "pending" or approval.expires <= self._now():
                 what = "expired" if row.state == "pending" else "been decided"
