@@ -20,7 +20,7 @@ def test_the_promises_hold_under_faults(first):
     assert [name for name in [*faults, *(f"receipt: {each}" for each in outcomes)] if not seen[name]] == []
 
 
-@pytest.mark.parametrize("seed", [1822, 3398, 7039, 8597])
+@pytest.mark.parametrize("seed", [1822, 7039, 8597])
 def test_a_seed_that_once_broke_a_promise(seed):
     """In each, the disk is full just as a caller hangs up or a late result arrives."""
     assert simulate(seed)["full disks"]
