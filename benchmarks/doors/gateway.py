@@ -12,6 +12,7 @@ from doors.inputs import (
     PATHS,
     PLAIN,
     PRICE,
+    SENTENCES,
     SHORT_AND_LONG,
     SIZES,
     SMALL,
@@ -113,6 +114,14 @@ def router(bench, given):
     settings["models"]["m"] = {"route": {"strong": "strong", "weak": "other"}}
     routed = bench.gateway(**PLAIN, **settings)
     ours = bench.over_http(routed, lambda send, chance: send(PATHS["chat"], request("chat", [user(given(chance))])))
+    return ours, embedding(bench, given)
+
+
+@case("gateway", "semantic cache, a miss", {"two sentences": lambda chance: " ".join(chance.sample(SENTENCES, 2))})
+def semantic_miss(bench, given):
+    """With what follows it: the answer is stored, and compared with its neighbours'."""
+    cached = bench.gateway(**PLAIN, **models(cache="semantic"))
+    ours = bench.over_http(cached, lambda send, chance: send(PATHS["chat"], request("chat", [user(given(chance))])))
     return ours, embedding(bench, given)
 
 

@@ -31,7 +31,7 @@ class Concern(NamedTuple):
 async def page(visit: Visit) -> Page:
     services, now = visit.services, visit.services.now()
     waiting = await inbox.waiting(services)
-    rollups, chosen = Rollups(services.database), visit.choice("range", list(RANGES), "24h")
+    rollups, chosen = Rollups(services.database), visit.choice("range", RANGES, "24h")
     concerns = [concern async for concern in _concerns(services, rollups, waiting)]
     if not concerns and not await services.runs.latest(1):
         host, keys = visit.exchange.headers.get("host", "127.0.0.1:4100"), visit.exchange.doorkeeper.needs_key
@@ -40,15 +40,12 @@ async def page(visit: Visit) -> Page:
 
     span, bars = RANGES[chosen]
     buckets = range(floor_to(now, span) - (bars - 1) * span, floor_to(now, span) + span, span)
-    by = next(each for each in DIMENSIONS if each == visit.choice("by", list(DIMENSIONS), "department"))
+    by = visit.choice("by", DIMENSIONS, "department")
     totals = await rollups.over_time(span, buckets.start)
-    total, shares = (
-        sum(totals.values(), Figures()),
-        {each: await rollups.by_name(each, buckets.start) for each in DIMENSIONS},
-    )
-    before = await rollups.total(
-        buckets.start - bars * span, floor_to(now - bars * span, HOUR if span == DAY else MINUTE)
-    )
+    total = sum(totals.values(), Figures())
+    shares = {each: await rollups.by_name(each, buckets.start) for each in DIMENSIONS}
+    same_time_before = floor_to(now - bars * span, HOUR if span == DAY else MINUTE)
+    before = await rollups.total(buckets.start - bars * span, same_time_before)
     facts = {
         "ranges": RANGES,
         "chosen": chosen,
@@ -92,20 +89,14 @@ async def _concerns(services: Services, rollups: Rollups, waiting: inbox.Waiting
     for jump in await jumps(rollups, now):
         yield Concern("bad", jump.text, link("/", range="1h", by="model" if jump.kind == "errors" else "key"))
     if approvals := waiting.approvals:
-        yield Concern(
-            "warn",
-            f"A call to {approvals[0].tool}{_more(approvals)} waits for approval.",
-            to_inbox,
-            approvals[0].created,
-        )
+        text = f"A call to {approvals[0].tool}{_more(approvals)} waits for approval."
+        yield Concern("warn", text, to_inbox, approvals[0].created)
     if unknowns := waiting.unknowns:
-        yield Concern(
-            "warn", f"Nobody knows whether {unknowns[0].tool}{_more(unknowns)} took effect.", to_inbox, unknowns[0].at
-        )
+        text = f"Nobody knows whether {unknowns[0].tool}{_more(unknowns)} took effect."
+        yield Concern("warn", text, to_inbox, unknowns[0].at)
     if tickets := waiting.tickets:
-        yield Concern(
-            "bad", f"Outage of provider {tickets[0].provider}{_more(tickets)}.", to_inbox, tickets[0].last_seen
-        )
+        text = f"Outage of provider {tickets[0].provider}{_more(tickets)}."
+        yield Concern("bad", text, to_inbox, tickets[0].last_seen)
 
     own = {key.name: key.daily_cost for key in await services.keys.all() if key.daily_cost is not None}
     for name, today in (await rollups.by_name("key", floor_to(now, DAY))).items():

@@ -2,7 +2,7 @@
 
 import asyncio
 from math import floor
-from typing import Any, cast
+from typing import Any
 
 from rienda.core.money import dollars
 from rienda.dashboard import prompt_files
@@ -11,14 +11,14 @@ from rienda.dashboard.render import Page
 from rienda.dashboard.visit import Visit
 from rienda.store.rollups import DAY, Figures, Rollups, floor_to
 from rienda.telemetry.breakeven import ASSUMPTIONS, RULE_OF_THUMB, Plan, plan_from
-from rienda.telemetry.reports import COVERS, Period, report
+from rienda.telemetry.reports import COVERS, report
 from rienda.telemetry.tables import as_csv
 
 MAX_CURVE_STEPS = 200
 
 
 async def report_page(visit: Visit) -> Page | None:
-    services, period = visit.services, cast(Period, visit.choice("period", list(COVERS), "daily"))
+    services, period = visit.services, visit.choice("period", COVERS, "daily")
     prompts = await asyncio.to_thread(prompt_files, services.policy) if period == "monthly" else []
     tables = await report(services, period, visit.admin, prompts)
     if "csv" in visit.query:

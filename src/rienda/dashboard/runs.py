@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, get_args
 
 from rienda.core.errors import Reason
 from rienda.core.money import Nano
@@ -20,6 +20,7 @@ RUNS_A_PAGE = 25
 STEPS_A_PAGE = 100
 AGENTS_SHOWN = 50
 MAX_SEARCH = 200
+STATES: tuple[State, ...] = get_args(State)
 
 
 class Row(NamedTuple):
@@ -33,10 +34,10 @@ class Row(NamedTuple):
 
 async def list_page(visit: Visit) -> Page:
     services, text = visit.services, visit.query.get("q", "").strip()[:MAX_SEARCH]
-    state = cast(State, visit.choice("state", list(get_args(State)), "all"))
+    state = visit.choice("state", STATES, "all")
     cursor = visit.number("cursor", NEWEST)
     found = await find_runs(services, text, state, RUNS_A_PAGE, cursor)
-    facts = {"found": found, "text": text, "state": state, "states": get_args(State), "first": cursor == NEWEST}
+    facts = {"found": found, "text": text, "state": state, "states": STATES, "first": cursor == NEWEST}
     return Page("runs", facts | {"all_stopped": await services.runs.all_stopped()})
 
 

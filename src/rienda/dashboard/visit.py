@@ -1,7 +1,9 @@
 """One request to the dashboard: who makes it, and the ways to answer it."""
 
 import hmac
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TypeVar
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from rienda.core.errors import Refusal, bad_request
@@ -11,6 +13,8 @@ from rienda.gateway.exchange import Exchange
 from rienda.services import Services
 from rienda.store.keys import Key
 from rienda.store.passes import VALID_FOR_S, Passes
+
+Word = TypeVar("Word", bound=str)
 
 MAX_FORM_BYTES = 16_384
 MAX_FIELDS = 50
@@ -95,10 +99,11 @@ class Visit:
             raise Refusal(403, "cross_site", "This request did not come from the dashboard. Reload it and try again.")
         return fields
 
-    def choice(self, name: str, choices: list[str], default: str) -> str:
-        if (value := self.query.get(name, default)) not in choices:
-            raise bad_request(f"`{name}` must be one of {', '.join(choices)}.")
-        return value
+    def choice(self, name: str, choices: Collection[Word], default: str) -> Word:
+        for choice in choices:
+            if choice == self.query.get(name, default):
+                return choice
+        raise bad_request(f"`{name}` must be one of {', '.join(choices)}.")
 
     def number(self, name: str, default: int) -> int:
         text = self.query.get(name, str(default))

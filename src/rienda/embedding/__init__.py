@@ -10,6 +10,7 @@ from rienda.core.call import Caller
 from rienda.core.extras import require
 from rienda.models import source
 from rienda.policy import Policy
+from rienda.policy.schema import UNLISTED
 from rienda.services import Services
 from rienda.store import vectors
 from rienda.store.vectors import Floats, Labels, Vectors
@@ -18,7 +19,6 @@ Role = Literal["query", "passage"]
 
 
 class Embedder(Protocol):
-    name: str
     fingerprint: str  # differs whenever the vectors would
 
     async def load(self) -> None:
@@ -56,6 +56,13 @@ def prepare(policy: Policy) -> None:
 def local_source(policy: Policy) -> str | Path:
     settings = policy.embedder
     return policy.path(settings.folder) if settings.folder else settings.local or source.DEFAULT_MODEL
+
+
+def model_name(policy: Policy) -> str:
+    """As its maker calls it."""
+    if model := policy.embedder.model:
+        return policy.models.get(model, UNLISTED).name or model
+    return source.identify(local_source(policy))[0]
 
 
 def embedder(services: Services) -> Embedder:

@@ -35,7 +35,7 @@ def _model(folder: Path) -> "LocalEmbedder":
 
 class Local:
     def __init__(self, services: Services, origin: str | Path) -> None:
-        self.name, self.fingerprint = source.identify(origin)
+        _, self.fingerprint = source.identify(origin)
         self._origin, self._settings = origin, services.policy.embedder
         self._loaded: LocalEmbedder | None = None
         self._threads = ThreadPoolExecutor(min(os.cpu_count() or 1, 16), "rienda-embedder")

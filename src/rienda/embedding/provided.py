@@ -8,8 +8,7 @@ import numpy as np
 from rienda.core.call import Caller
 from rienda.core.errors import Refusal
 from rienda.core.outlet import Collector
-from rienda.embedding import Role
-from rienda.policy.schema import UNLISTED
+from rienda.embedding import Role, model_name
 from rienda.services import Services
 from rienda.store.vectors import Floats
 from rienda.wire import EMBEDDINGS
@@ -39,8 +38,7 @@ class Provided:
     def __init__(self, services: Services, model: str) -> None:
         policy = services.policy
         self._services, self._model = services, model
-        self.name = policy.models.get(model, UNLISTED).name or model
-        self.fingerprint = f"{policy.provider_of(model)}/{self.name}"
+        self.fingerprint = f"{policy.provider_of(model)}/{model_name(policy)}"
 
     async def load(self) -> None:
         """There is nothing to load."""

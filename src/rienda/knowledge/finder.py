@@ -21,6 +21,8 @@ from rienda.services import Services
 from rienda.store.vectors import Floats
 
 CANDIDATES = 30  # from each index, and two more for each result that is wanted
+# Among many passages, the best blend may lie further down the keywords' list.
+PASSAGES_A_CANDIDATE, MOST_EXTRA = 2000, 100
 
 log = logging.getLogger("rienda")
 
@@ -47,7 +49,8 @@ class Finder:
         def work() -> tuple[list[Result], float]:
             with self._library.transaction("deferred"):
                 readable = self._readable(reader)
-                hits = self._keywords.search(terms(query), readable, wanted)
+                extra = min(readable.passages // PASSAGES_A_CANDIDATE, MOST_EXTRA)
+                hits = self._keywords.search(terms(query), readable, wanted + extra)
                 # The indexes filter too, but only the library knows of a label that changed a moment ago.
                 passages = self._library.stored(sorted(near.union(hits.passages)), reader)
                 if passages and not near:

@@ -13,7 +13,7 @@ from rienda.core.call import Caller
 from rienda.core.errors import SetupError
 from rienda.policy.rows import TABLE_SUFFIXES, Row, csv_rows, json_rows, read_text
 from rienda.policy.spelling import number, snake_case, yes_or_no
-from rienda.routing.router import Router, embedder_name
+from rienda.routing.router import Router
 from rienda.routing.shape import shorten
 from rienda.routing.training import Curve, curve, train
 from rienda.services import Services
@@ -79,5 +79,6 @@ async def embed(services: Services, prompts: Sequence[str]) -> NDArray[np.float3
 async def learn(services: Services, examples: Sequence[Example]) -> tuple[Router, Curve]:
     prompts = [example.prompt for example in examples]
     weak, strong = np.array([(example.weak_ok, example.strong_ok) for example in examples], float).T
-    router, unseen = train(embedder_name(services.policy), prompts, await embed(services, prompts), strong - weak)
+    vectors = await embed(services, prompts)
+    router, unseen = train(embedding.model_name(services.policy), prompts, vectors, strong - weak)
     return router, curve(unseen, weak, strong)

@@ -11,10 +11,8 @@ from numpy.typing import NDArray
 
 from rienda import embedding
 from rienda.core.errors import SetupError
-from rienda.models import source
 from rienda.policy import Policy
 from rienda.policy.cache import Route
-from rienda.policy.schema import UNLISTED
 from rienda.routing.shape import shape, vocabulary
 
 DEFAULT = Path(__file__).with_name("default.json")
@@ -61,12 +59,6 @@ def features(prompts: Sequence[str], vectors: NDArray[np.float32], standard_shap
     )
 
 
-def embedder_name(policy: Policy) -> str:
-    if model := policy.embedder.model:
-        return policy.models.get(model, UNLISTED).name or model
-    return source.identify(embedding.local_source(policy))[0]
-
-
 def load(policy: Policy, path: Path | None) -> Router:
     """The shipped router if there is no `path`. It must have been trained on the embedder of the settings."""
     label = f"The router {path}" if path else "The shipped router"
@@ -79,7 +71,7 @@ def load(policy: Policy, path: Path | None) -> Router:
     if router.format != FORMAT:
         raise SetupError(f"{label} is from another version of Rienda. Train it again with `rienda router train`.")
     # A folder that holds a copy of a model is named after it, without its maker.
-    if router.embedder.rpartition("/")[2] != (ours := embedder_name(policy)).rpartition("/")[2]:
+    if router.embedder.rpartition("/")[2] != (ours := embedding.model_name(policy)).rpartition("/")[2]:
         raise SetupError(
             f"{label} was trained on the embedder {router.embedder}, not on {ours}. "
             "Train one with `rienda router train`."

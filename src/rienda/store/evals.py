@@ -21,7 +21,6 @@ class CaseHistory(msgspec.Struct):
     last_run: float
     runs: int = 0
     failures: int = 0  # an error is no failure: it says nothing about the case
-    last_failed: float | None = None
 
 
 class CaseRun(NamedTuple):
@@ -52,8 +51,7 @@ class EvalCases:
                 if past.digest != case.digest:
                     past.digest, past.changed = case.digest, now
                 past.line, past.prompt, past.last_run, past.runs = case.line, prompt, now, past.runs + 1
-                if case.failed:
-                    past.failures, past.last_failed = past.failures + 1, now
+                past.failures += case.failed
                 body = msgspec.json.encode(past).decode()
                 connection.execute("insert into eval_cases values (?, ?, ?, ?)", (suite, case.id, now, body))
 

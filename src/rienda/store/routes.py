@@ -1,10 +1,8 @@
 """Which model each routed run is on."""
 
-from sqlite3 import Connection
-
 from rienda.store.database import Database
+from rienda.store.sweep import sweep
 
-BATCH = 500
 REFRESH_S = 3600
 
 
@@ -30,11 +28,4 @@ class RoutedRuns:
         return bool((await self._database.write(lambda connection: connection.execute(sql, values).fetchall()))[0][0])
 
     async def prune(self, before: float) -> None:
-        def batch(connection: Connection) -> int:
-            old = "select run, route from routed_runs where at < ? limit ?"
-            return connection.execute(
-                f"delete from routed_runs where (run, route) in ({old})", (before, BATCH)
-            ).rowcount
-
-        while await self._database.write(batch):
-            pass
+        await sweep(self._database, "routed_runs", "run, route", "at < ?", before)

@@ -1,6 +1,5 @@
 """Traces, recorded content, metrics, reports and alerts. All of it works from receipts, off the request's path."""
 
-from rienda.core.call import Guard
 from rienda.policy import Policy
 from rienda.services import Services
 from rienda.store.contents import Contents
@@ -20,7 +19,7 @@ def check(policy: Policy) -> list[str]:
     return [f"Traces go to {each.shown}." for each in destinations(policy)]
 
 
-def guard(services: Services) -> Guard | None:
+def start(services: Services) -> None:
     """Telemetry only listens, so it has no guard."""
     policy, listeners = services.policy, services.cashier.listeners
     retention_s = policy.retention_days * DAY
@@ -41,7 +40,9 @@ def guard(services: Services) -> Guard | None:
 
         listeners.append(alarms := Alarms(services))
         services.every(JUMPS_EVERY_S, alarms.watch_for_jumps)
-    return None
+
+
+guard = start
 
 
 async def _prune(services: Services, now: float, retention_s: float) -> None:

@@ -1,7 +1,7 @@
 """The daily, weekly and monthly reports."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -61,7 +61,7 @@ async def _failures(rollups: Rollups, start: float) -> dict[FailureKind, Figures
     return {FailureKind(*_parts(name)): figures for name, figures in _commonest(found)}
 
 
-def _parts(name: str) -> list:  # type: ignore[type-arg]
+def _parts(name: str) -> list[Any]:
     return [name] if name == OTHER else msgspec.json.decode(name, type=list)
 
 
