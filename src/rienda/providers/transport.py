@@ -83,7 +83,8 @@ class Transport:
                 raise await self._failure(target, attempt, response)
             call.outlet.headers |= _passed_back(response)
             if call.request.stream and b"json" not in response.headers.get(b"content-type", b""):
-                return await self._stream(call, attempt, response)
+                # In a task of its own, so that a chunk doesn't wake every guard that is waiting for the answer.
+                return await asyncio.create_task(self._stream(call, attempt, response))
             answer = wire.read(await self._whole(attempt, response))
             if call.request.stream:
                 answer.body = None  # this server doesn't stream, so the wire makes the events
