@@ -64,7 +64,7 @@ def events(data):
     choices = Choices(data)
     stream = b"".join(choices.pick(SSE_PARTS) for _ in range(choices.below(24)))
     splitter, stream = sse.Splitter(), choices.damaged(stream)
-    found = [sse.data_of(frame) for piece in choices.cut(stream) for frame in splitter.feed(piece)]
+    found = [data for piece in choices.cut(stream) for data in sse.data_in(splitter.feed(piece))]
     assert [event for event in found if event] == _by_the_standard(stream), stream
 
 

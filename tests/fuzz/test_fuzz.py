@@ -25,7 +25,7 @@ def test_no_input_is_our_fault(name):
 def test_a_byte_order_mark_costs_no_event():
     splitter = sse.Splitter()
     frames = splitter.feed(b"\xef") + splitter.feed(b"\xbb\xbfdata: 1\n\ndata: 2\ndata\n\n")
-    assert [sse.data_of(frame) for frame in frames] == [b"1", b"2\n"]
+    assert sse.data_in(frames) == [b"1", b"2\n"]
 
 
 @pytest.mark.parametrize(

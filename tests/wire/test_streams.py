@@ -45,3 +45,21 @@ def test_a_stream_reads_the_same_however_it_is_cut(wire, text, values, line_end,
     answer.edit(calls[:kept])
     _, _, edited = read(wire, [passed + wire.render(request, answer)])
     assert (edited.text, list(edited.calls)) == (text, calls[:kept])
+
+
+@given(
+    st.lists(st.sampled_from([b"", b"\n", b"\n\n", b": ping\n\n", b"id: 7\n"]), min_size=6, max_size=6),
+    st.integers(1, 400),
+)
+def test_text_passes_and_a_call_waits_whatever_lies_between_frames(between, size):
+    call = {"id": "call_0", "function": {"name": "f", "arguments": "{}"}}
+    choices = [{"delta": {"role": "assistant"}}, {"delta": {"content": "Hi"}}, {"delta": {"tool_calls": [call]}}]
+    events = [{"choices": [choice]} for choice in [*choices, {"finish_reason": "tool_calls"}]]
+    usage = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}
+    frames = [*(sse.plain_frames([event]) for event in [*events, usage]), b""]
+    sent = b"".join(odd + frame for odd, frame in zip(between, frames, strict=True))
+
+    reader = CHAT.reader(CHAT.parse(b'{"model": "m", "messages": []}'), hold_all=False)
+    passed = b"".join(reader.feed(sent[start : start + size]) for start in range(0, len(sent), size))
+    assert list(sse.events_of(passed)) == events[:2]
+    assert list(sse.events_of(reader.answer().body)) == events[2:]

@@ -11,7 +11,7 @@ from rienda.core.money import Usage
 from rienda.core.request import Answer, Finish, Request
 from rienda.wire import sse
 from rienda.wire.base import BaseWire, Json, count, encode, field, nested, read_content
-from rienda.wire.stream import DROP, HOLD, QUIET, SHOW, BaseReader, failure
+from rienda.wire.stream import BaseReader, failure
 from rienda.wire.usage import openai_usage
 
 ROLES: dict[str, Role] = {
@@ -253,39 +253,43 @@ class ChatReader(BaseReader):
         self._fragments: list[list[ToolCall]] = []
         self._reasons: list[str | None] = []
 
-    def _read(self, data: bytes) -> int:
-        if data == sse.DONE:
-            self.done = True
-            return HOLD
-        chunk = _decode(data)
-        if chunk.error:
-            raise failure(chunk.error)
-        if chunk.usage:
-            self._result.usage = _usage(chunk)
-            if not chunk.choices:
-                return HOLD if self._wants_usage else DROP
-        verdict = QUIET
-        for choice in chunk.choices or ():
-            if delta := choice.delta:
+    def _read(self, events: list[bytes]) -> None:
+        for place, data in enumerate(events):
+            if not data:
+                continue
+            if data == sse.DONE:
+                self._hold(place)
+                self.done = True
+                continue
+            chunk = _decode(data)
+            if chunk.error:
+                raise failure(chunk.error)
+            if chunk.usage:
+                self._count(place, data, chunk)
+            for choice in chunk.choices or ():
+                if choice.finish_reason:
+                    self._hold(place)
+                    self._reasons.append(choice.finish_reason)
+                    self._result.id = chunk.id or ""
+                if not (delta := choice.delta):
+                    continue
+                if delta.tool_calls or delta.function_call:
+                    self._hold(place)
+                    self._gather(choice.index, _uses(delta.tool_calls, delta.function_call))
                 if content := delta.content:
-                    text = content if type(content) is str else _text(content)
-                    self.produced.append(text)
+                    self.produced.append(text := content if type(content) is str else _text(content))
                     if not choice.index:
                         self._texts.append(text)
-                    verdict = verdict or SHOW
-                elif thought := _thought(delta):
+                elif (thought := _thought(delta)) or delta.refusal or delta.audio:
                     self.produced.append(thought)
                     self._thoughts.append(thought)
-                    verdict = verdict or SHOW
-                elif delta.refusal or delta.audio:
-                    verdict = verdict or SHOW
-                if delta.tool_calls or delta.function_call:
-                    self._gather(choice.index, _uses(delta.tool_calls, delta.function_call))
-                    verdict = HOLD
-            if choice.finish_reason:
-                self._reasons.append(choice.finish_reason)
-                self._result.id, verdict = chunk.id or "", HOLD
-        return verdict
+
+    def _count(self, place: int, data: bytes, chunk: _Completion) -> None:
+        self._result.usage = _usage(chunk)
+        if not chunk.choices:
+            self._hold(place)
+            if not self._wants_usage:
+                self._unwanted.add(data)
 
     def _gather(self, choice: int | None, uses: list[Json]) -> None:
         for use in uses:

@@ -20,7 +20,7 @@ from rienda.wire.base import (
     tool_types,
     with_text,
 )
-from rienda.wire.stream import HOLD, QUIET, SHOW, BaseReader, failure
+from rienda.wire.stream import BaseReader, failure
 from rienda.wire.usage import anthropic_usage
 
 _FINISHES: dict[str | None, Finish] = {
@@ -232,32 +232,35 @@ class MessagesReader(BaseReader):
         self._thoughts: list[str] = []
         self._uses: dict[int, tuple[Json, list[str]]] = {}
 
-    def _read(self, data: bytes) -> int:
-        event = _decode_event(data)
-        kind, delta = event.type, event.delta
-        if kind == "content_block_delta" and delta:
-            piece = delta.text or delta.thinking or delta.partial_json or ""
-            self.produced.append(piece)
-            if event.index in self._uses:
-                self._uses[event.index][1].append(piece)
-            elif not delta.partial_json:
-                (self._texts if delta.text else self._thoughts).append(piece)
-            return SHOW
+    def _read(self, events: list[bytes]) -> None:
+        for place, data in enumerate(events):
+            if not data:
+                continue
+            event = _decode_event(data)
+            if event.type == "content_block_delta" and (delta := event.delta):
+                self.produced.append(piece := delta.text or delta.thinking or delta.partial_json or "")
+                if event.index in self._uses:
+                    self._uses[event.index][1].append(piece)
+                elif not delta.partial_json:
+                    (self._texts if delta.text else self._thoughts).append(piece)
+            else:
+                self._note(place, event)
+
+    def _note(self, place: int, event: _Event) -> None:
         if event.error:
             raise failure(event.error)
         if event.content_block and event.content_block.get("type") == "tool_use":
+            self._hold(place)
             self._uses[event.index] = event.content_block, []
-            return HOLD
-        if event.message:
+        elif event.message:
             self._id, self._counts = str(event.message.get("id") or ""), event.message.get("usage") or {}
-        elif kind == "message_delta":
-            self._stop_reason = delta.stop_reason if delta else None
+        elif event.type == "message_delta":
+            self._hold(place)
+            self._stop_reason = event.delta.stop_reason if event.delta else None
             self._counts |= {name: value for name, value in (event.usage or {}).items() if value is not None}
-            return HOLD
-        elif kind == "message_stop":
+        elif event.type == "message_stop":
+            self._hold(place)
             self.done = True
-            return HOLD
-        return QUIET
 
     def _answer(self) -> Answer | None:
         if not self.done:

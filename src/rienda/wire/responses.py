@@ -13,7 +13,7 @@ from rienda.core.money import Usage
 from rienda.core.request import Answer, Finish, Request
 from rienda.wire.base import BaseWire, Json, count, decode, encode, field, nested, read_content, tool_types, with_text
 from rienda.wire.chat import ROLES
-from rienda.wire.stream import HOLD, QUIET, SHOW, BaseReader, failure
+from rienda.wire.stream import BaseReader, failure
 from rienda.wire.usage import openai_usage
 
 _PROVIDER_TOOLS = ("web_search", "file_search", "code_interpreter", "image_generation", "mcp")
@@ -273,19 +273,27 @@ class ResponsesReader(BaseReader):
         self._response: Json | None = None
         self._items: list[Json] = []
 
-    def _read(self, data: bytes) -> int:
-        event = _decode_event(data)
-        if type(event.delta) is str:
-            self.produced.append(event.delta)
-            return SHOW
+    def _read(self, events: list[bytes]) -> None:
+        for place, data in enumerate(events):
+            if not data:
+                continue
+            event = _decode_event(data)
+            if type(event.delta) is str:
+                self.produced.append(event.delta)
+            else:
+                self._note(place, event)
+
+    def _note(self, place: int, event: _Event) -> None:
         if event.type in _ENDINGS:
+            self._hold(place)
             self._response, self.done = event.response, True
-            return HOLD
-        if event.type in ("error", "response.failed") or event.error:
+        elif event.type in ("error", "response.failed") or event.error:
             raise failure(event.error or event.message or (event.response or {}).get("error"))
-        if event.item and event.type == "response.output_item.done":
-            self._items.append(event.item)
-        return HOLD if event.item and _is_call(event.item) else QUIET
+        elif event.item:
+            if event.type == "response.output_item.done":
+                self._items.append(event.item)
+            if _is_call(event.item):
+                self._hold(place)
 
     def _answer(self) -> Answer | None:
         if self._response is None:
