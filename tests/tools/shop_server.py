@@ -38,6 +38,11 @@ def charge(amount: int, idempotency_key: str) -> str:
 
 
 @server.tool()
+def pid() -> int:
+    return os.getpid()
+
+
+@server.tool()
 def book(ctx: Context) -> str | types.InputRequiredResult:
     if answers := ctx.input_responses:
         return f"booked for {answers['who'].content['name']}"

@@ -4,6 +4,7 @@ import sys
 import threading
 from pathlib import Path
 
+import psutil
 import pytest
 import uvicorn
 from mcp import Client, types
@@ -23,15 +24,17 @@ def shop():
     inner = shop_server.server.streamable_http_app()
 
     async def app(scope, receive, send):
-        if running.failures and (b"mcp-method", b"tools/call") in scope.get("headers", ()):
-            await send({"type": "http.response.start", "status": running.failures.pop(0), "headers": []})
+        method = dict(scope.get("headers", ())).get(b"mcp-method", b"").decode()
+        running.methods.append(method)
+        if (running.failures and method == "tools/call") or (running.is_older and method == "server/discover"):
+            status = running.failures.pop(0) if running.failures else 400
+            await send({"type": "http.response.start", "status": status, "headers": []})
             return await send({"type": "http.response.body"})
-        running.methods += [value.decode() for name, value in scope.get("headers", ()) if name == b"mcp-method"]
         await inner(scope, receive, send)
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         running = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1))
-        running.failures, running.methods = [], []
+        running.failures, running.methods, running.is_older = [], [], False
         running.settings = {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"}
         (thread := threading.Thread(target=running.run, args=([listener],))).start()
         running.stop = lambda: (setattr(running, "should_exit", True), thread.join())
@@ -102,6 +105,22 @@ def test_a_stdio_server_that_dies_is_started_again_and_gets_the_same_key(front, 
     assert [tool.input_schema["required"] for tool in listed if tool.name == "charge"] == [["amount"]]
     assert call(gateway, "charge", amount=5) == ("ok", "charged 5 with t0ken")
     assert len(calls()) == 2 and len(set(calls())) == 1
+
+
+def test_a_stdio_server_that_died_while_idle_leaves_no_doubt(front):
+    gateway = front(STDIO)
+    process = psutil.Process(int(call(gateway, "pid")[1]))
+    process.kill()
+    eventually(lambda: not process.is_running())
+    assert (call(gateway, "add", a=1, b=1), unknowns()) == (("ok", "2"), [])
+
+
+def test_an_older_server_that_has_lost_its_session_is_given_a_new_one(front, shop):
+    shop.is_older = True
+    gateway = front(shop.settings)
+    assert call(gateway, "add", a=1, b=1) == ("ok", "2")
+    shop_server.server.session_manager._server_instances.clear()
+    assert (call(gateway, "add", a=1, b=2), calls()) == (("ok", "3"), ["add", "add"])
 
 
 def test_a_server_that_is_down_hides_no_other(serve, shop):

@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import os
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from contextvars import Context
+from pathlib import Path
 from string import Template
 from typing import Any
 
-from mcp import Client, StdioServerParameters, types
+from mcp import Client, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
-from mcp.shared.exceptions import MCPError
+from mcp.shared.exceptions import MCPError, SessionNotFoundError
 
 from rienda.core.hashing import new_id
 from rienda.policy.tools import McpServer
@@ -34,80 +35,91 @@ async def _decline(context: object, params: object) -> types.ElicitResult:
     return types.ElicitResult(action="decline")
 
 
+class _Connection:
+    """To one server. The library needs one task to both open and close it, which is `keep`."""
+
+    client: Client
+
+    def __init__(self, name: str, settings: McpServer, folder: Path) -> None:
+        self._name, self._settings, self._folder = name, settings, folder
+        self.has_tried, self.dropped = asyncio.Event(), asyncio.Event()
+        self._output: Any = None  # of a stdio server
+
+    @property
+    def is_gone(self) -> bool:
+        """Known before a call is sent, so that a server which died while idle leaves no write in doubt."""
+        return self.dropped.is_set() or bool(self._output and not self._output.statistics().open_send_streams)
+
+    async def keep(self) -> None:
+        try:
+            async with AsyncExitStack() as stack:
+                transport = await self._transport(stack)
+                client = Client(transport, cache=None, validate_tool_results=False, elicitation_callback=_decline)
+                async with asyncio.timeout(CONNECT_S):
+                    self.client = await stack.enter_async_context(client)
+                self.has_tried.set()
+                await self.dropped.wait()
+        except Exception as error:
+            log.warning("MCP server %s failed: %r", self._name, error)
+        finally:
+            self.dropped.set()
+            self.has_tried.set()
+
+    async def _transport(self, stack: AsyncExitStack) -> Any:
+        settings = self._settings
+        if settings.url:
+            http = await stack.enter_async_context(http_client(settings.url, _expanded(settings.headers)))
+            return streamable_http_client(settings.url, http_client=http, keep_open_on_network_error=True)
+        # It acts for agents, so the commands that need a person must refuse it too.
+        env = _expanded(settings.env) | {"RIENDA_RUN": os.environ.get("RIENDA_RUN") or new_id("mcp")}
+        program, *args = settings.command
+        process = stdio_client(StdioServerParameters(command=program, args=args, env=env, cwd=self._folder))
+        self._output, _ = streams = await stack.enter_async_context(process)
+        return nullcontext(streams)
+
+
 class Upstream:
     def __init__(self, services: Services, name: str, settings: McpServer) -> None:
         self._services, self.name, self.settings = services, name, settings
-        self._client: asyncio.Future[Client] | None = None
-        self._drop = asyncio.Event()
+        self._connection: _Connection | None = None
         self.tools: dict[str, types.Tool] = {}  # by the name that agents see
 
-    async def _open(self, stack: AsyncExitStack) -> Client:
-        settings = self.settings
-        server: Any
-        if settings.url:
-            http = await stack.enter_async_context(http_client(settings.url, _expanded(settings.headers)))
-            server = streamable_http_client(settings.url, http_client=http, keep_open_on_network_error=True)
-        else:
-            # It acts for agents, so the commands that need a person must refuse it too.
-            env = _expanded(settings.env) | {"RIENDA_RUN": os.environ.get("RIENDA_RUN") or new_id("mcp")}
-            program, *args = settings.command
-            server = StdioServerParameters(command=program, args=args, env=env, cwd=self._services.policy.path("."))
-        client = Client(server, cache=None, validate_tool_results=False, elicitation_callback=_decline)
-        async with asyncio.timeout(CONNECT_S):
-            return await stack.enter_async_context(client)
-
-    async def _keep(self, ready: "asyncio.Future[Client]", drop: asyncio.Event) -> None:
-        """The library needs one task to both open and close a connection."""
-        try:
-            async with AsyncExitStack() as stack:
-                ready.set_result(await self._open(stack))
-                await drop.wait()
-        except Exception as error:
-            log.warning("MCP server %s failed: %r", self.name, error)
-        finally:
-            if self._client is ready:
-                self._client = None
-            ready.cancel()
-
-    async def _connected(self) -> Client:
-        if not (ready := self._client):
-            ready = self._client = asyncio.get_running_loop().create_future()
-            self._drop = asyncio.Event()
-            Context().run(self._services.spawn, self._keep(ready, self._drop))
-        await asyncio.wait([ready])
-        if ready.cancelled():
+    async def _connected(self) -> _Connection:
+        if not (connection := self._connection) or connection.is_gone:
+            if connection:
+                connection.dropped.set()
+            connection = self._connection = _Connection(self.name, self.settings, self._services.policy.path("."))
+            Context().run(self._services.spawn, connection.keep())
+        await connection.has_tried.wait()
+        if connection.is_gone:
             raise ConnectionRefusedError(f"MCP server {self.name} can't be reached")
-        return ready.result()
-
-    def _forget(self, client: Client) -> None:
-        if self._client and self._client.done() and self._client.result() is client:
-            self._client = None
-            self._drop.set()
+        return connection
 
     async def refresh(self) -> None:
         """A server that is down keeps the tools that it last listed."""
-        client, cursor = None, None
+        connection, cursor = None, None
         tools: dict[str, types.Tool] = {}
         try:
-            client = await self._connected()
+            connection = await self._connected()
             async with asyncio.timeout(CONNECT_S):
                 for _ in range(MAX_PAGES):
-                    page = await client.list_tools(cursor=cursor)
+                    page = await connection.client.list_tools(cursor=cursor)
                     tools |= {self.settings.prefix + tool.name: tool for tool in page.tools}
                     if not (cursor := page.next_cursor):
                         break
             self.tools = tools
         except Exception as error:
             log.warning("Could not list the tools of MCP server %s: %r", self.name, error)
-            if client and not isinstance(error, TimeoutError):
-                self._forget(client)
+            if connection and not isinstance(error, TimeoutError):
+                connection.dropped.set()
 
-    async def call(self, tool: str, arguments: dict[str, Any], params: types.CallToolRequestParams) -> Result:
+    async def call(
+        self, tool: str, arguments: dict[str, Any], params: types.CallToolRequestParams, is_resent: bool = False
+    ) -> Result:
         """Raises what a contract can judge: a lost connection, an HTTP status, or a ValueError for a refusal."""
-        client = await self._connected()
-        failures = watch_failures()
+        connection, failures = await self._connected(), watch_failures()
         try:
-            return await client.session.call_tool(
+            return await connection.client.session.call_tool(
                 tool,
                 arguments,
                 input_responses=params.input_responses,
@@ -116,13 +128,14 @@ class Upstream:
             )
         except Exception as error:
             code = error.code if isinstance(error, MCPError) else None
+            lost_session = isinstance(error, SessionNotFoundError)  # as after a restart. It has run nothing
+            if lost_session or code in (types.CONNECTION_CLOSED, types.INVALID_REQUEST) or not (code or failures):
+                connection.dropped.set()
             if code in (types.INVALID_PARAMS, types.METHOD_NOT_FOUND):
                 raise ValueError(str(error)) from None
-            if code in (types.CONNECTION_CLOSED, types.INVALID_REQUEST) or not (code or failures):
-                self._forget(client)
-            if failures:
-                raise failures[-1] from None
-            raise ConnectionError(f"MCP server {self.name} failed: {error}") from None
+            if is_resent or not lost_session:
+                raise failures[-1] if failures else ConnectionError(f"MCP server {self.name} failed: {error}") from None
+        return await self.call(tool, arguments, params, is_resent=True)
 
 
 class McpServers:
