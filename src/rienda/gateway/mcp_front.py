@@ -12,11 +12,9 @@ from mcp.shared.exceptions import MCPError
 
 from rienda import __version__, knowledge
 from rienda.core.call import Caller
-from rienda.core.errors import Refusal, Stop
-from rienda.core.memo import Memo
-from rienda.core.run import RunRef
+from rienda.core.errors import Refusal
 from rienda.gateway.exchange import Event, Exchange
-from rienda.guards.loops.sequence import ToolSequence
+from rienda.gateway.mcp_loops import Loops
 from rienda.policy.tools import Tool
 from rienda.services import Services
 from rienda.tools.arguments import KEY, as_json, as_understood
@@ -24,23 +22,15 @@ from rienda.tools.call import ToolCall
 from rienda.tools.contract import UNDECLARED, contract_of
 from rienda.tools.desk import Desk
 from rienda.tools.execution import Execution
+from rienda.tools.failures import Declined
 from rienda.tools.mcp_servers import McpServers, Result, Upstream
-from rienda.tools.outcome import Outcome
+from rienda.tools.outcome import Outcome, own_reply
 from rienda.tools.tasks import TaskHost
 from rienda.wire.base import MAX_BODY_BYTES
 
-WATCHED_RUNS = 20_000
 SEARCH = knowledge.TOOL["name"]
 
 Context = ServerRequestContext[Any, Any]
-
-
-class _Declined(ValueError):
-    """The tool's own error result, which reaches the agent as it is."""
-
-    def __init__(self, result: types.CallToolResult) -> None:
-        super().__init__(_words(result))
-        self.result = result
 
 
 class _Search(msgspec.Struct):
@@ -48,16 +38,10 @@ class _Search(msgspec.Struct):
     limit: int | None = None
 
 
-class _Watched(msgspec.Struct):
-    sequence: ToolSequence
-    resumes: int
-    stop: Stop | None = None  # for the run's next call to record
-
-
 class Front:
     def __init__(self, services: Services) -> None:
         self._services, self._desk, self._servers = services, services.shared(Desk), services.shared(McpServers)
-        self._watched: Memo[str, _Watched] = Memo(WATCHED_RUNS)
+        self._loops = Loops(services)
         server: Server[Any] = Server(
             "rienda",
             version=__version__,
@@ -104,19 +88,17 @@ class Front:
             raise MCPError(types.INVALID_PARAMS, f"There is no tool named {params.name[:200]}.")
         if not call.ref.named and self._desk.may_be_proposed(call.name):
             await self._desk.find_proposer(call.ref, call.name, call.arguments, {})
-        if watched := await self._watching(call.ref):
-            call.stop, watched.stop = watched.stop, None
+        if watched := await self._loops.watching(call.ref):
+            call.stop = watched.take_stop()
         execution = Execution(self._desk, call, TaskHost())
         outcome = await execution.outcome()
         if isinstance(outcome.value, types.InputRequiredResult):  # the client will repeat the call, which is no loop
             return outcome.value
         result = _result(outcome)
-        if watched and not call.stop and not execution.was_proposed:  # the gateway judges what it saw proposed
-            now = self._services.now()
-            verdict = watched.sequence.add(call.name, call.arguments.decode(), _words(result), result.is_error, now)
-            if not call.ref.observe:
-                watched.stop = verdict.stop
-                result.content += [types.TextContent(text=verdict.warning)] if verdict.warning else []
+        # The gateway judges the calls that it saw proposed.
+        if watched and not call.stop and not execution.was_proposed:
+            warning = watched.add(call, _words(result), result.is_error, self._services.now())
+            result.content += [types.TextContent(text=warning)] if warning else []
         return result
 
     def _search(self, caller: Caller, arguments: dict[str, Any]) -> ToolCall:
@@ -128,7 +110,7 @@ class Front:
                 asked = msgspec.convert(arguments, _Search)
                 found = await knowledge.search(self._services, in_run, asked.query, asked.limit)
             except (msgspec.ValidationError, Refusal) as error:
-                raise _Declined(_saying(str(error), is_error=True)) from None
+                raise Declined(str(error), _saying(str(error), is_error=True)) from None
             return _saying(knowledge.as_tool_result(found))
 
         own = Tool(side_effects=False, max_attempts=1)
@@ -146,7 +128,7 @@ class Front:
             keyed = {KEY: arguments.get(KEY) or key} if takes_key else {}  # a key that the client has chosen is kept
             result = await server.call(tool.name, arguments | keyed, params)
             if isinstance(result, types.CallToolResult) and result.is_error:
-                raise _Declined(result)
+                raise Declined(_words(result), result)
             return result
 
         only_reads = server.settings.trust_annotations and tool.annotations and tool.annotations.read_only_hint
@@ -162,18 +144,6 @@ class Front:
             may_return=True,
             traceparent=caller.headers.get("traceparent") or str((params.meta or {}).get("traceparent", "")),
         )
-
-    async def _watching(self, ref: RunRef) -> _Watched | None:
-        if not ref.named:
-            return None
-        resumes = run.resumes if (run := await self._services.ledger.run(ref.key)) else 0
-        watched = self._watched.get(ref.key) or self._watched.put(
-            ref.key, _Watched(ToolSequence(self._services.policy), resumes)
-        )
-        if watched.resumes != resumes:
-            watched.sequence.forgive()
-            watched.resumes, watched.stop = resumes, None
-        return watched
 
 
 def _shown(name: str, tool: types.Tool) -> types.Tool:
@@ -199,7 +169,6 @@ def _words(result: types.CallToolResult) -> str:
 
 def _result(outcome: Outcome[Any]) -> types.CallToolResult:
     """An `ok` that has no result is flagged as an error, since a client would check it against the output schema."""
-    own = outcome.error.result if isinstance(outcome.error, _Declined) and outcome.status == "error" else outcome.value
-    result: types.CallToolResult = own or _saying(outcome.text, is_error=True)
+    result: types.CallToolResult = own_reply(outcome) or _saying(outcome.text, is_error=True)
     meta = (result.meta or {}) | {"rienda/status": outcome.status, "rienda/tool_call_id": outcome.tool_call_id}
     return result.model_copy(update={"meta": meta, "content": list(result.content)})

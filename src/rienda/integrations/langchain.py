@@ -15,17 +15,10 @@ from rienda.integrations.proposed import carry_out
 from rienda.sdk.context import hand_off_to_daemons
 from rienda.sdk.hosts import complete
 from rienda.sdk.tool import is_guarded, terms
-from rienda.tools.outcome import Outcome
+from rienda.tools.failures import Declined
+from rienda.tools.outcome import Outcome, own_reply
 
 Reply = ToolMessage | Command[Any]
-
-
-class _Declined(ValueError):
-    """LangChain has already worded this failure for the model."""
-
-    def __init__(self, message: ToolMessage) -> None:
-        super().__init__(message.text)
-        self.message = message
 
 
 class _Attempt:
@@ -46,7 +39,7 @@ class _Attempt:
 
     def checked(self, reply: Reply) -> Reply:
         if isinstance(reply, ToolMessage) and reply.status == "error":
-            raise _Declined(reply) from self._cause
+            raise Declined(reply.text, reply) from self._cause
         return reply
 
 
@@ -59,10 +52,9 @@ def _blocks(tool: BaseTool | None) -> bool:
 
 
 def _reply(request: ToolCallRequest, outcome: Outcome[Reply]) -> Reply:
-    if outcome.value is not None:
-        return outcome.value
-    if isinstance(outcome.error, _Declined) and outcome.status == "error":
-        return outcome.error.message
+    own: Reply | None = own_reply(outcome)
+    if own is not None:
+        return own
     call = request.tool_call
     return ToolMessage(
         outcome.text, tool_call_id=call["id"], name=call["name"], status="success" if outcome.ok else "error"

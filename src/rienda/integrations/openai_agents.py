@@ -14,22 +14,19 @@ from rienda.integrations.proposed import carry_out
 from rienda.policy.tools import Tool as Terms
 from rienda.sdk.context import hand_off_to_daemons
 from rienda.sdk.tool import is_guarded, terms
+from rienda.tools.outcome import value_or_text
 
 
 def contracted(tools: Iterable[Tool], **settings: Any) -> list[Tool]:
     """Keywords, as of `rienda.tool`, apply to every function tool that has no decorator of its own."""
     own = terms(**settings)
-    return [
-        _contracted(tool, own)
-        if isinstance(tool, FunctionTool) and not is_guarded(getattr(tool, "__wrapped__", None))
-        else tool
-        for tool in tools
-    ]
+    return [_contracted(tool, own) if isinstance(tool, FunctionTool) else tool for tool in tools]
 
 
 def _contracted(tool: FunctionTool, own: Terms) -> FunctionTool:
+    if is_guarded(function := getattr(tool, "__wrapped__", None)):
+        return tool
     raising = set_function_tool_failure_error_function(copy.copy(tool), None)  # by default it hides what went wrong
-    function = getattr(tool, "__wrapped__", None)
 
     async def invoke(context: ToolContext[Any], text: str) -> Any:
         async def run(filled: dict[str, str]) -> Any:
@@ -49,7 +46,7 @@ def _contracted(tool: FunctionTool, own: Terms) -> FunctionTool:
         outcome = await carry_out(
             False, tool.name, own, arguments, properties, run, id=context.tool_call_id, passes=(AgentsException,)
         )
-        return outcome.text if outcome.note else outcome.value
+        return value_or_text(outcome)
 
     wrapped = copy.copy(tool)
     wrapped.on_invoke_tool = invoke

@@ -11,7 +11,7 @@ from pydantic_ai.tools import ToolDefinition
 from rienda.integrations.proposed import carry_out
 from rienda.sdk.context import Daemons
 from rienda.sdk.tool import is_guarded, terms
-from rienda.tools.outcome import Outcome
+from rienda.tools.outcome import Outcome, value_or_text
 
 _CONTROL_FLOW = (
     exceptions.ModelRetry,
@@ -62,7 +62,7 @@ class RiendaCapability(AbstractCapability[Any]):
             )
         if not isinstance(outcome, Outcome):  # another capability has replaced it
             return outcome
-        return outcome.text if outcome.note else outcome.value
+        return value_or_text(outcome)
 
 
 def _function(ctx: RunContext[Any], name: str) -> object:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from rienda.sdk.runtime import Runtime
 from rienda.sdk.workers import RunningThread
-from rienda.tools.tasks import TaskHost
+from rienda.tools.tasks import TaskHost, submit
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ class ThreadHost:
         return self._runtime.wait(work)
 
     async def insist(self, work: Coroutine[Any, Any, T]) -> T:
-        return self._runtime.submit(work).result()
+        return submit(work, self._runtime.loop).result()
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
@@ -50,4 +50,4 @@ class LoopHost(TaskHost):
         return await self._runtime.async_wait(work)
 
     async def insist(self, work: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.shield(asyncio.wrap_future(self._runtime.submit(work)))
+        return await asyncio.shield(asyncio.wrap_future(submit(work, self._runtime.loop)))

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AsyncExitStack
-from contextvars import Context
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -23,6 +22,7 @@ from rienda.services import Services
 from rienda.telemetry.destinations import destinations
 from rienda.tools.clock import REAL
 from rienda.tools.desk import Desk
+from rienda.tools.tasks import submit
 
 T = TypeVar("T")
 Work = Callable[[Services, Caller], Awaitable[T]]
@@ -54,19 +54,15 @@ class Runtime:
         self.close = weakref.finalize(self, _close, stack, self.loop, self.process)
         self.close.atexit = False
 
-    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
-        # An empty context: a chore that this work starts must not keep the caller's run alive.
-        return Context().run(asyncio.run_coroutine_threadsafe, work, self.loop)
-
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        future = self.submit(work)
+        future = submit(work, self.loop)
         try:
             return future.result()
         finally:
             future.cancel()  # if the caller was interrupted
 
     async def async_wait(self, work: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.wrap_future(self.submit(work))
+        return await asyncio.wrap_future(submit(work, self.loop))
 
 
 async def _open_desk(stack: AsyncExitStack, policy: Policy) -> Desk:
@@ -78,7 +74,7 @@ async def _open_desk(stack: AsyncExitStack, policy: Policy) -> Desk:
 
 
 def _close(stack: AsyncExitStack, loop: asyncio.AbstractEventLoop, process: int) -> Future[None] | None:
-    return asyncio.run_coroutine_threadsafe(stack.aclose(), loop) if process == os.getpid() else None
+    return submit(stack.aclose(), loop) if process == os.getpid() else None
 
 
 def _with_polling(source: settings.Source) -> settings.Source:

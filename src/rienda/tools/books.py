@@ -1,6 +1,5 @@
 """One tool call's dealings with the stores: its holds, its receipts, and its claim on a side effect."""
 
-import asyncio
 import logging
 from contextlib import suppress
 from functools import partial
@@ -13,15 +12,12 @@ from rienda.core.errors import Reason, Refusal, Stop, Stopped
 from rienda.core.hashing import new_id
 from rienda.core.ledger import Claim, Grant, Settlement
 from rienda.core.receipt import Receipt, Status
-from rienda.store.unknowns import StillRunning, Unknown
 from rienda.tools.call import Running, ToolCall
 from rienda.tools.desk import Desk
-from rienda.tools.failures import classify
+from rienda.tools.effect import SideEffect
+from rienda.tools.late import book_late_result
 from rienda.tools.outcome import Outcome, as_text
 from rienda.tools.standing import standing
-
-KEPT_ARGUMENT_BYTES = 2048
-FIRST_POLL_S, MAX_POLL_S = 0.0005, 0.02
 
 log = logging.getLogger("rienda")
 
@@ -40,26 +36,15 @@ class CallBooks:
         self._tab_grant: Grant | None = None
         self._is_closed = False
         self._late: list[tuple[Receipt, Running]] = []
-        self.record: Unknown | None = None
-        self.doubtful: list[tuple[str, str]] = []  # (run, receipt) of each attempt that may have acted
-        if call.contract.side_effects:
-            ref, receipt = call.ref, self.receipt
-            self.record = Unknown(
-                f"unkn{self._own_id[4:]}",
-                desk.effect(call, self._input_hash),
-                ref.id,
-                ref.owner,
-                ref.user,
-                call.name,
-                call.arguments[:KEPT_ARGUMENT_BYTES].decode(errors="ignore"),
-                receipt.at,
-                f"idem{self._own_id[4:]}",
-                [(ref.id, receipt.id)],  # if the process dies, this attempt is in doubt
-            )
+        self.effect = SideEffect(desk, call, self.receipt) if call.contract.side_effects else None
 
     @property
     def was_proposed(self) -> bool:
         return self.id != self._own_id
+
+    @property
+    def idempotency_key(self) -> str:
+        return self.effect.record.idempotency_key if self.effect else self.id
 
     def _new_receipt(self) -> Receipt:
         call, ref = self._call, self._call.ref
@@ -91,7 +76,7 @@ class CallBooks:
 
     def hold_on_tab(self) -> Grant | None:
         """Counts the call, takes its effect and grants its first attempt, all at once, if nothing stands in the way."""
-        tab, unknowns, record = self._desk.tab, self._desk.unknowns, self.record
+        tab, unknowns, record = self._desk.tab, self._desk.unknowns, self.effect and self.effect.record
         if not tab or (record and not unknowns.reserve(record)):
             return None
         self._held = True
@@ -102,7 +87,7 @@ class CallBooks:
 
     def succeed_on_tab(self, value: object) -> bool:
         """Whether it could, with no wait in which the caller might be cancelled. Then the books are closed."""
-        desk, record, grant = self._desk, self.record, self._tab_grant
+        desk, record, grant = self._desk, self.effect and self.effect.record, self._tab_grant
         if not (grant and desk.tab):
             return False
         settlement = self._settlement("ok", value)
@@ -125,19 +110,6 @@ class CallBooks:
     def _stamp(self, status: Status) -> None:
         receipt = self.receipt
         receipt.status, receipt.duration_ms = status, round((self._services.now() - receipt.at) * 1000, 1)
-
-    async def take_effect(self) -> Unknown | None:
-        """Gives what an earlier call left unknown. It waits for a twin in flight, which may yet end as unknown."""
-        assert self.record
-        give_up, pause = self._services.now() + self._call.contract.timeout_s, FIRST_POLL_S
-        while True:
-            with suppress(StillRunning):
-                return await self._desk.unknowns.begin(self.record)
-            if stop := (await standing(self._services, self._call.ref)).stop:
-                raise Stopped(stop)
-            if self._services.now() >= give_up:
-                raise StillRunning
-            await asyncio.sleep(pause := min(2 * pause, MAX_POLL_S))
 
     async def hold(self) -> Grant:
         self.receipt.at, self._held = self._services.now(), True
@@ -178,10 +150,10 @@ class CallBooks:
         await self._services.cashier.settle(settlement)
         outcome.tool_call_id = self.id = receipt.tool_call_id or self.id
 
-    async def confirm(self, attempts: list[tuple[str, str]], happened: bool) -> None:
+    async def confirm(self, happened: bool) -> None:
         """What the status check has said, on the receipt of the last attempt in doubt."""
-        for run_id, receipt_id in attempts[-1:]:
-            await self._services.receipts.amend(run_id, receipt_id, partial(_checked, happened))
+        if self.effect and (doubts := self.effect.all_doubts):
+            await self._services.receipts.amend(*doubts[-1], partial(_checked, happened))
 
     def close_as_heard(self) -> None:
         """After a success. Were the caller to wait for this, it could be cancelled with its effect already free."""
@@ -195,53 +167,28 @@ class CallBooks:
         elif self._held:  # no attempt was begun
             self.receipt.error = "cancelled"
             await self.settle("error", "")
-        if self.record and unheard:
-            self._desk.late_values.put(self.record.idempotency_key, unheard)
-            self.record.happened, self.doubtful = True, []
+        if self.effect and unheard:
+            self.effect.keep_for_repeat(unheard)
         await self._end(succeeded=False)
 
     async def _end(self, succeeded: bool) -> None:
-        if self.record:
-            self.record.receipts = self.doubtful
-            try:
-                await self._desk.unknowns.end(self.record, succeeded)
-            except Refusal as refusal:
-                log.error("A side effect stays blocked, since its end could not be written: %s", refusal)
+        if self.effect:
+            await self.effect.end(succeeded)
         self._is_closed = True
         while self._late:
-            try:
-                await self._learn(*self._late.pop())
-            except Refusal as refusal:  # its caller must still get the outcome
-                log.error("A late result could not be written, so its call stays in doubt: %s", refusal)
+            await book_late_result(self._desk, self.effect, *self._late.pop())
 
     def tell_late(self, receipt: Receipt, running: Running) -> None:
         """From any thread, and perhaps after the engine has closed."""
 
         def on_loop() -> None:
             if self._is_closed:
-                self._services.spawn(self._learn(receipt, running))
-            else:
+                self._services.spawn(book_late_result(self._desk, self.effect, receipt, running))
+            else:  # its doubt is not written yet
                 self._late.append((receipt, running))
 
         with suppress(RuntimeError):
             self._desk.loop.call_soon_threadsafe(on_loop)
-
-    async def _learn(self, receipt: Receipt, running: Running) -> None:
-        if self._desk.is_closed:
-            return
-        now = self._services.now()
-        failure = running.error and classify(running.error, now)
-        settles = self.record and not (failure and failure.may_have_acted)
-
-        def amend(stored: Receipt) -> None:
-            stored.details |= {"late": failure.code if failure else "ok", "late_ms": round((now - stored.at) * 1000, 1)}
-            if settles:
-                stored.status, stored.error = ("error", failure.code) if failure else ("ok", None)
-
-        if self.record and settles:
-            self._desk.late_values.put(self.record.idempotency_key, (running.value,))
-            await self._desk.unknowns.learn(self.record.effect, receipt, happened=not failure)
-        await self._services.receipts.amend(receipt.run_id, receipt.id, amend)
 
 
 def _checked(happened: bool, receipt: Receipt) -> None:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
-from contextvars import Context
 from typing import Any
 
 import msgspec
@@ -18,6 +17,7 @@ from rienda.store.tab import Tab
 from rienda.store.unknowns import Unknowns
 from rienda.tools.call import ToolCall
 from rienda.tools.clock import REAL
+from rienda.tools.tasks import submit
 
 LATE_VALUES = 256
 RUNS_SEARCHED = 128
@@ -37,7 +37,7 @@ class Desk:
 
     def afterwards(self, work: Coroutine[Any, Any, None]) -> None:
         """From any thread, for bookkeeping that the caller must not wait for."""
-        self.unfinished.add(future := Context().run(asyncio.run_coroutine_threadsafe, work, self.loop))
+        self.unfinished.add(future := submit(work, self.loop))
         future.add_done_callback(self.unfinished.discard)
 
     async def finish(self) -> None:

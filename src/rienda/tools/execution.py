@@ -29,8 +29,8 @@ class Execution:
     def __init__(self, desk: Desk, call: ToolCall, host: Host) -> None:
         self._desk, self._call, self._host, self._clock = desk, call, host, desk.clock
         self._books = CallBooks(desk, call)
+        self._effect = self._books.effect
         self._deadline: float | None = None
-        self._earlier: Unknown | None = None  # what a like call left unknown
         self._error: BaseException | None = None
         self._result: tuple[Any] | None = None  # once the call is known to have succeeded
 
@@ -65,16 +65,17 @@ class Execution:
 
     async def _refused(self, refusal: Refusal) -> Outcome[Any]:
         stop = refusal.stop if isinstance(refusal, Stopped) else None
-        again = " again" * bool(self._books.attempts)
+        again = " again" if self._books.attempts else ""
         note = f"{self._call.name} was not run{again}: {stop.detail if stop else refusal.message.rstrip('.')}."
         outcome = self._ended(status_of(stop) if stop else "error", note)
         with suppress(Refusal):  # the ledger is out of reach
             await self._host.ask(self._books.not_run(outcome, refusal.code, stop))
-        return self._unknown(note) if self._doubtful() else outcome
+        return self._unknown(note) if self._is_in_doubt else outcome
 
-    def _doubtful(self) -> list[tuple[str, str]]:
-        """(run, receipt) of each attempt, of this call or an earlier one, that may have acted."""
-        return [*(self._earlier.receipts if self._earlier else ()), *self._books.doubtful]
+    @property
+    def _is_in_doubt(self) -> bool:
+        """Whether an attempt, of this call or an earlier one, may have acted."""
+        return bool(self._effect and self._effect.all_doubts)
 
     @property
     def _safe_to_repeat(self) -> bool:
@@ -85,26 +86,25 @@ class Execution:
 
     async def _admit(self) -> Outcome[Any] | None:
         """An outcome, if the call is answered without being run."""
-        call, books, ask = self._call, self._books, self._host.ask
+        call, effect, ask = self._call, self._effect, self._host.ask
         if call.stop:
             raise Stopped(call.stop)
         if call.contract.approval:
-            if books.record and (known := await self._repeat(await ask(self._desk.unknowns.find(books.record.effect)))):
+            if effect and (known := await self._repeat(await ask(self._desk.unknowns.find(effect.record.effect)))):
                 return known
             await ask(self._permit())
-        if not books.record:
+        if not effect:
             return None
         try:
-            self._earlier = await ask(books.take_effect())
+            await ask(effect.take())
         except StillRunning:
             note = f"{call.name} was not run: a call with the same arguments is still under way."
             return await self._not_run(self._ended("unknown", f"{note} {NOT_KNOWN}"), "still_running")
-        if known := await self._repeat(self._earlier):
+        if known := await self._repeat(effect.earlier):
             return known
-        if self._earlier and call.status_check:
-            self._deadline = await ask(books.deadline())
-            found = await self._check_status()
-            if found and (found.ok or not call.takes_key):
+        if effect.earlier and call.status_check:
+            self._deadline = await ask(self._books.deadline())
+            if found := await self._check_status():
                 return await self._not_run(found, "status_check")
         return None
 
@@ -124,33 +124,36 @@ class Execution:
         return None
 
     async def _attempts(self, grant: Grant | None) -> Outcome[Any]:
-        call, books, host = self._call, self._books, self._host
+        """`grant` is the first attempt's, if it has one already."""
         while True:
-            self._deadline = (grant or await host.ask(books.hold())).deadline
+            self._deadline = (grant or await self._host.ask(self._books.hold())).deadline
             grant, seconds = None, self._seconds()
             value, failure = await self._attempt(seconds)
             if not failure:
                 return self._ended("ok", value=value)
-            what = f"{call.name} " + (
-                f"failed ({describe(self._error)})." if self._error else f"gave no answer within {seconds:.3g} s."
-            )
-            pause = max(
-                min(2 ** (books.attempts - 1), MAX_BACKOFF_S) * random.uniform(1, 1 + JITTER), failure.retry_after
-            )
-            retry = failure.transient and books.attempts < call.contract.max_attempts and pause <= MAX_RETRY_AFTER_S
-            retry = retry and (self._safe_to_repeat or not self._doubtful())
-            no_time = retry and self._deadline is not None and self._clock.now() + pause >= self._deadline
-            if retry and not no_time:
-                await host.sleep(self._clock.to_sleep(pause))
-            if books.record and failure.may_have_acted and call.status_check:
-                found = await self._check_status()
-                if found and (found.ok or not call.takes_key):
-                    return found
-            if no_time or not retry:
-                return self._given_up(what, failure, no_time)
+            pause = self._pause_after(failure)
+            no_time = pause is not None and self._deadline is not None and self._clock.now() + pause >= self._deadline
+            if pause is not None and not no_time:
+                await self._host.sleep(self._clock.to_sleep(pause))
+            if self._effect and failure.may_have_acted and (found := await self._check_status()):
+                return found
+            if pause is None or no_time:
+                return self._given_up(failure, seconds, no_time)
 
-    def _given_up(self, what: str, failure: Failure, no_time: bool) -> Outcome[Any]:
-        if self._doubtful():
+    def _pause_after(self, failure: Failure) -> float | None:
+        """None if the contract allows no other attempt."""
+        attempts = self._books.attempts
+        if not failure.transient or attempts >= self._call.contract.max_attempts:
+            return None
+        if failure.retry_after > MAX_RETRY_AFTER_S or (self._is_in_doubt and not self._safe_to_repeat):
+            return None
+        backoff: float = min(2 ** (attempts - 1), MAX_BACKOFF_S) * random.uniform(1, 1 + JITTER)
+        return max(backoff, failure.retry_after)
+
+    def _given_up(self, failure: Failure, seconds: float, no_time: bool) -> Outcome[Any]:
+        how = f"failed ({describe(self._error)})" if self._error else f"gave no answer within {seconds:.3g} s"
+        what = f"{self._call.name} {how}."
+        if self._is_in_doubt:
             return self._unknown(what)
         if no_time:
             what += " The run has no time left for another attempt."
@@ -168,16 +171,16 @@ class Execution:
         self, seconds: float, function: Callable[[str], Any], late: Callable[[Running], None]
     ) -> Running | None:
         """None if the function has not ended in time. Then, or if we are interrupted, it is left to itself."""
-        record, clock, ended = self._books.record, self._clock, False
+        clock, ended = self._clock, False
         until = clock.now() + seconds
-        running = self._host.start(function, record.idempotency_key if record else self._books.id)
+        running = self._host.start(function, self._books.idempotency_key)
         try:
             while not ended and (left := clock.to_wait(until)) > 0:
                 ended = await self._host.wait(running, left)
             ended = ended or await self._host.wait(running, 0)
         finally:
             if not ended:
-                running.abandon(bool(record) and function is self._call.run, partial(late, running))
+                running.abandon(bool(self._effect) and function is self._call.run, partial(late, running))
         return running if ended else None
 
     async def _attempt(self, seconds: float) -> tuple[Any, Failure | None]:
@@ -206,21 +209,22 @@ class Execution:
     async def _failed(self, failure: Failure) -> None:
         books, receipt, status = self._books, self._books.receipt, _status(failure)
         receipt.error, receipt.http_status = failure.code, failure.http_status
-        if books.record and failure.may_have_acted:
-            books.doubtful.append((receipt.run_id, receipt.id))
+        if self._effect and failure.may_have_acted:
+            self._effect.doubts.append((receipt.run_id, receipt.id))
             status = "unknown"
         await self._host.insist(books.settle(status, describe(self._error) if self._error else failure.code))
 
     async def _check_status(self) -> Outcome[Any] | None:
-        """None if the check says that nothing happened. The doubt stays, since a slow request may yet arrive."""
-        assert self._call.status_check
-        seconds = self._seconds()
-        checked = await self._within(seconds, self._call.status_check, lambda running: None) if seconds else None
-        if not checked or checked.error:
-            return self._unknown(f"{self._call.name} gave no answer, and nor did its status check.")
+        """An outcome, if the check ends the call. After a no the doubt stays, since a slow request may yet arrive."""
+        call, seconds = self._call, self._seconds()
+        if not call.status_check:
+            return None
+        checked = await self._within(seconds, call.status_check, lambda running: None) if seconds else None
+        if not checked or checked.error:  # then only a key makes another attempt safe
+            return None if call.takes_key else self._unknown(f"{call.name} gave no answer, and nor did its status check.")
         happened = checked.value is not None and checked.value is not False
         self._result = (checked.value,) if happened else None
-        await self._host.ask(self._books.confirm(self._doubtful(), happened))
+        await self._host.ask(self._books.confirm(happened))
         return self._ended("ok", value=checked.value) if happened else None
 
 

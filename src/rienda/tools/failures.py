@@ -32,6 +32,14 @@ class NotReady(Exception):
         self.retry_after = retry_after  # in seconds
 
 
+class Declined(ValueError):
+    """A failure that the tool's own framework has worded for the model, and that reaches it as it is."""
+
+    def __init__(self, text: str, reply: Any) -> None:
+        super().__init__(text)
+        self.reply = reply
+
+
 class Failure(NamedTuple):
     code: str  # for the receipt
     transient: bool = False  # another attempt may succeed

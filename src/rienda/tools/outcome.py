@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from rienda.core.receipt import Status
+from rienda.tools.failures import Declined
 
 T = TypeVar("T")
 
@@ -46,3 +47,13 @@ class Outcome(Generic[T]):
 
     def __str__(self) -> str:
         return self.text
+
+
+def own_reply(outcome: Outcome[Any]) -> Any:
+    """What the tool itself gave, a declined call included. None if Rienda has to speak for it."""
+    return outcome.error.reply if isinstance(outcome.error, Declined) and outcome.status == "error" else outcome.value
+
+
+def value_or_text(outcome: Outcome[Any]) -> Any:
+    """For a framework that writes a tool's value out for the model by itself."""
+    return outcome.text if outcome.note else outcome.value

@@ -3,6 +3,8 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextvars import Context
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -16,6 +18,11 @@ def keep(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
     _unfinished.add(task := asyncio.create_task(work))
     task.add_done_callback(_unfinished.discard)
     return task
+
+
+def submit(work: Coroutine[Any, Any, T], loop: asyncio.AbstractEventLoop) -> Future[T]:
+    """From any thread. In an empty context: a chore that this work starts must not keep the caller's run alive."""
+    return Context().run(asyncio.run_coroutine_threadsafe, work, loop)
 
 
 class RunningTask:
