@@ -378,3 +378,17 @@ def test_every_tool_call_has_its_receipt_though_its_result_comes_to_another_proc
         agent.work(limit=1)
     written = {each["tool_call_id"] for gateway in gateways for each in gateway.receipts() if each["kind"] == "tool"}
     assert written == {step.calls[0][0] for step in agent.steps[:-1]}
+
+
+def test_a_hold_that_shares_a_commit_with_a_settlement_counts_everywhere(on_two):
+    async def story(one, other):
+        for services in (one, other, one, other):  # by the end, each listens to the other
+            await services.ledger.hold(asked := claim(services, amount=0, cap=10))
+            await services.ledger.settle(settlement(asked, 0))
+            await services.ledger.recover()
+        await one.ledger.hold(asked := claim(one, cap=10))
+        await asyncio.gather(one.ledger.settle(settlement(asked, 0)), one.ledger.hold(claim(one, cap=10)))
+        await asyncio.sleep(0.1)
+        assert isinstance(await other.ledger.hold(claim(other, cap=10)), Busy)
+
+    on_two(story)

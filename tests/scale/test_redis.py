@@ -17,7 +17,7 @@ from rienda.store.keys import Key
 from rienda.testing import Reply
 from tests.scale.redis_server import DURABLE, RedisServer, free_port
 from tests.scale.relay import Relay
-from tests.support import Gateway, eventually, http, missing, rienda, write_policy
+from tests.support import Gateway, GatewayProcess, eventually, http, missing, rienda, write_policy
 
 HOLD, SETTLEMENT = b"hold:rcpt", b"HDEL"  # what only such a commit has, of the two that a call makes, in order
 
@@ -255,6 +255,26 @@ def test_a_replica_that_was_taken_for_dead_books_nothing_twice(replica, relay, p
         assert call.result().status_code == 200
     assert (receipt["error"], cut_off.receipts()) == ("process_died", [])
     assert books(cut_off) == (receipt["cost"], 0, 0)
+
+
+def test_a_death_is_not_forgotten_when_whoever_saw_it_dies_too(configure, provider):
+    provider.script = lambda received: Reply(delay=60)
+    config = configure()
+
+    async def only_look():
+        services = Services(load_policy(config))
+        assert (await services.state.presence.survey())[1]
+        await services.closing.aclose()
+
+    with GatewayProcess(config) as gateway, ThreadPoolExecutor() as pool:
+        pool.submit(gateway.ask, run="r")
+        eventually(lambda: provider.received)
+        gateway.process.kill()
+    for _ in range(2):
+        asyncio.run(only_look())
+    assert [receipt["error"] for receipt in gateway.cli("receipts")] == ["process_died"]
+    gateway.cli("runs")
+    assert not list((config.parent / ".rienda" / "leases").iterdir())
 
 
 def test_idle_runs_are_dropped_and_a_named_one_only_after_a_year(replica, redis):

@@ -50,7 +50,7 @@ class RedisBooks:
         for key, (run, parent, was_stopped) in self._runs.items():
             draft.put(name := of_run(key), "", _pack(run))
             if announce:
-                draft.announce(name)
+                draft.announced_runs.add(name)
             if parent is None:
                 draft.beside.append(("ZADD", RUN_INDEX, "NX", time_ns() // 1000, key))
             if run.parent and run.parent != parent:

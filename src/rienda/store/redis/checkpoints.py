@@ -46,7 +46,7 @@ class Checkpoints:
             key = of_anchor(owner, anchor)
             draft.commands += ("RPUSH", key, entry), ("LTRIM", key, -MAX_ALIKE, -1), ("EXPIRE", key, self._kept_s)
         if settlement.proposals and (anchor := of_id(owner, settlement.proposals[0].id)) in settlement.anchors:
-            draft.bulletin.checkpoints.append((anchor, body))
+            draft.announced_checkpoints.append((anchor, body))
             draft.then.append(partial(self._known.learn_checkpoint, anchor, body))
 
     async def find(self, anchors: Sequence[int], owner: str) -> tuple[int, Checkpoint] | None:

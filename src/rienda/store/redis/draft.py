@@ -77,8 +77,6 @@ class Sum:
 
 
 class Draft:
-    __slots__ = ("_known", "_read", "_step", "_sums", "_written", "beside", "bulletin", "commands", "receipts", "then")
-
     def __init__(self, known: Known, step: int) -> None:
         """Each version that it writes rises by `step`, which is random, so that no version comes twice."""
         self._known, self._step = known, step
@@ -88,7 +86,8 @@ class Draft:
         self.commands: list[Command] = []  # on this shard's keys, as part of the commit
         self.beside: list[Command] = []  # on any key, sent with it. They may be carried out twice, or without it
         self.receipts: list[Receipt] = []
-        self.bulletin = Bulletin()  # for the other processes
+        self.announced_runs: set[str] = set()  # the keys of those that other processes are told of
+        self.announced_checkpoints: list[tuple[int, bytes]] = []
         self.then: list[Callable[[], object]] = []  # called once it is committed
 
     def get(self, key: str, field: str = "") -> bytes:
@@ -105,8 +104,9 @@ class Draft:
     def version_after(self, value: bytes) -> bytes:
         return (int.from_bytes(value[:VERSION_BYTES]) + self._step).to_bytes(VERSION_BYTES)
 
-    def announce(self, key: str) -> None:
-        self.bulletin.runs[key] = self._written[key, ""]
+    def bulletin(self) -> Bulletin:
+        """Only once every change has been made, since all that a draft writes in a cell has the same version."""
+        return Bulletin({key: self._written[key, ""] for key in self.announced_runs}, self.announced_checkpoints)
 
     def has_written(self, key: str, field: str) -> bool:
         return (key, field) in self._written

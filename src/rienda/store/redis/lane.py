@@ -134,7 +134,7 @@ class Lane:
         owed = self.owed + draft.receipts
         keys, words = draft.words(self.desk, self._turn)
         packed_owed = draft.version_after(b"") + _pack(owed) if owed else b""
-        words[:0] = packed_owed, state.news.channel, state.news.pack(draft.bulletin)
+        words[:0] = packed_owed, state.news.channel, state.news.pack(draft.bulletin())
 
         failures = 0
         while True:

@@ -17,8 +17,8 @@ MAX_PROCESSES = 8  # among more, telling everyone costs more than the one read
 class Bulletin(msgspec.Struct, array_like=True):
     """Of one commit."""
 
-    runs: dict[str, bytes] = {}
-    checkpoints: list[tuple[int, bytes]] = []
+    runs: dict[str, bytes]
+    checkpoints: list[tuple[int, bytes]]
 
 
 _pack = msgspec.msgpack.Encoder().encode

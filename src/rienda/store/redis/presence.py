@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
@@ -56,17 +57,21 @@ class Dead(NamedTuple):
 
 
 class Presence:
-    def __init__(self, link: Link, process: Process) -> None:
+    def __init__(self, link: Link, process: Process, data_folder: Path) -> None:
         self._link, self._process = link, process
+        self._signs = data_folder / "leases"  # an empty file for each process of this folder, until its lease is gone
         self.shards: set[str] = set()
         self._renewed_at = -float("inf")
-        self._local_dead: set[str] = set()
         self._renewer: asyncio.Task[None] | None = None
 
     async def enter(self, shard: str) -> None:
         """Before each commit, so that others will find whatever it leaves behind."""
         if shard not in self.shards or monotonic() - self._renewed_at > LEASE_S / 2:
-            self._renewer = self._renewer or asyncio.create_task(self._keep_renewing())
+            if not self._renewer:
+                self._renewer = asyncio.create_task(self._keep_renewing())
+                with suppress(OSError):  # then its lease alone will tell of its death
+                    self._signs.mkdir(exist_ok=True)
+                    (self._signs / self._process.id).touch()
             await self._renew(shard)
             self.shards.add(shard)
 
@@ -86,18 +91,20 @@ class Presence:
 
     async def survey(self) -> tuple[set[str], list[Dead]]:
         """(those that may be alive, the dead). Those struck off are in neither."""
-        now, steady_s, leases = await self._link.ask(*_SURVEY([LEASES, PULSE]))
-        may_judge = steady_s >= STEADY_S
-        alive, dead = {self._process.id}, []
-        for name, lease in zip(leases[::2], leases[1::2], strict=True):
-            process, overdue = name.decode(), int(now) - float(lease)
-            if process != self._process.id and self._process.has_died_here(process):
-                self._local_dead.add(process)
-            if process in self._local_dead or (may_judge and overdue > 0 and process != self._process.id):
-                dead.append(Dead(process, lease, overdue, process in self._local_dead))
+        own = self._process.id
+        neighbours = {sign.name for sign in self._signs.glob("*")} - {own}
+        died_here = set(filter(self._process.has_died, neighbours))
+        now, steady_s, flat = await self._link.ask(*_SURVEY([LEASES, PULSE]))
+        leases = {name.decode(): lease for name, lease in zip(flat[::2], flat[1::2], strict=True)}
+        for process in died_here - leases.keys():
+            (self._signs / process).unlink(missing_ok=True)
+        alive, dead = {own}, []
+        for process, lease in leases.items():
+            overdue_s = int(now) - float(lease)
+            if process in died_here or (steady_s >= STEADY_S and overdue_s > 0 and process != own):
+                dead.append(Dead(process, lease, overdue_s, process in died_here))
             else:
                 alive.add(process)
-        self._local_dead &= {each.process for each in dead}
         return alive, dead
 
     async def strike_off(self, dead: Dead, shards: list[str]) -> None:
@@ -115,5 +122,6 @@ class Presence:
             if is_clear:
                 desks = [("DEL", desk_of(shard, process)) for shard in self.shards]
                 await self._link.ask_all([*desks, ("DEL", shards_key(process)), ("ZREM", LEASES, process)])
+                (self._signs / process).unlink(missing_ok=True)
             else:
                 await self._renew(lease_s=0)

@@ -48,7 +48,8 @@ class RedisState:
     def __init__(self, link: Link, database: Database, process: Process) -> None:
         self.link, self.database, self.process = link, database, process.id
         self.known, self.numbers = Known(), count(1)
-        self.presence, self.news = Presence(link, process), News(link, process.id, self.known)
+        self.presence = Presence(link, process, database.path.parent)
+        self.news = News(link, process.id, self.known)
         self.switches = Switches(link, on_signal=self.known.forget_cells)  # an operator has changed some run
         self.open_holds: set[str] = set()
         self.disk_fault: Refusal | None = None
