@@ -20,6 +20,7 @@ from rienda.store.keys import Key
 
 USUAL = {"messages": 100, "runs": 5000, "keys": 100}
 CALLS = 200
+UNSEEN_MESSAGES = 10_000  # in all, at either size, so that the clock's ticks weigh the same
 
 chance = random.Random(1)
 http = httpx2.Client(trust_env=False, timeout=120)
@@ -71,7 +72,7 @@ def measure(folder: Path, provider: str, times: int) -> dict[str, float]:
     with gateway_with(folder, provider, runs, keys) as (gateway, tokens):
         figures = {"a short call, ms": cpu_ms(gateway, [(chance.choice(tokens), [message(0)]) for _ in range(CALLS)])}
         figures["memory after those, MB"] = gateway.resident_mb()
-        histories = [[message(number) for number in range(messages)] for _ in range(5)]
+        histories = [[message(number) for number in range(messages)] for _ in range(UNSEEN_MESSAGES // messages)]
         figures["a history never seen, ms"] = cpu_ms(gateway, [(tokens[0], [*each, message(0)]) for each in histories])
         turns = [(tokens[0], [*histories[0], message(0)]) for _ in range(CALLS // 2)]
         figures["a new turn after it, ms"] = cpu_ms(gateway, turns)

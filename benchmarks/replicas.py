@@ -97,8 +97,10 @@ async def measure(fleets: dict[str, list[Server]], client: redis.Redis, options:
             name: {figure: statistics.median(each[figure] for each in found[1:]) for figure in found[0]}
             for name, found in rounds.items()
         }
-        embedded = medians.pop("embedded")["gateway"]
-        print(f"| {workload}, embedded | {embedded:.3g} |{' |' * (len(FIGURES) - 1)}")
+        embedded = medians["embedded"]["gateway"]
+        for name in ("embedded", "embedded, two in turn"):
+            own = medians.pop(name)["gateway"]
+            print(f"| {workload}, {name} | {own:.2f} | {own / embedded:.2f} |{' |' * (len(FIGURES) - 2)}")
         for name, row in medians.items():
             row |= {"ratio": row["gateway"] / embedded, "both": (row["gateway"] + row["redis"]) / embedded}
             row["carries"] = 1000 / row["redis"]
@@ -123,7 +125,9 @@ def main() -> None:
             return stack.enter_context(started(command, folder))
 
         replicas = [start(f"replica{number}", state=url) for number in range(2)]
-        fleets = {"embedded": [start("embedded")], "one replica": replicas[:1], "two in turn": replicas}
+        embedded = [start("embedded") for _ in range(2)]  # on one data folder, to show what a second process costs
+        fleets = {"embedded": embedded[:1], "embedded, two in turn": embedded}
+        fleets |= {"one replica": replicas[:1], "two replicas in turn": replicas}
         uvloop.run(measure(fleets, client, options))
 
 

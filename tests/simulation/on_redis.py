@@ -1,5 +1,6 @@
 """The same world with its state on a real Redis, whose connections break."""
 
+import asyncio
 from unittest.mock import patch
 
 from tests.simulation.audit import Books
@@ -9,7 +10,7 @@ from tests.simulation.world import World
 
 
 class RedisWorld(World):
-    turns, aftermath_s = 1000, 11
+    turns, aftermath_s = 500, 11
 
     def __init__(self, seed, folder, redis):
         super().__init__(seed, folder, stores={"state": redis.url})
@@ -22,6 +23,18 @@ class RedisWorld(World):
             return super().run()
         finally:
             self._network.close()
+
+    async def story(self):
+        self.loop.create_task(self._hurry_introductions())
+        return await super().story()
+
+    async def _hurry_introductions(self):
+        """Processes look for each other every two seconds, and most seeds are over by then."""
+        for _ in range(10):
+            await asyncio.sleep(0.02)
+            for gateway in self.gateways:
+                if gateway.services:
+                    gateway.loop.create_task(gateway.services.ledger.recover())
 
     def _break_connections(self):
         self.seen["broken connections"] += 1

@@ -5,7 +5,7 @@ import shutil
 import sys
 from collections import Counter
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
@@ -26,18 +26,18 @@ def _migrated():
     return folder
 
 
-def simulate(seed, redis=None):
+def simulate(seed, world=World):
     with TemporaryDirectory(dir=IN_MEMORY) as folder:
         shutil.copytree(_migrated().name, folder, dirs_exist_ok=True)
-        return (RedisWorld(seed, folder, redis) if redis else World(seed, folder)).run()
+        return world(seed, folder).run()
 
 
-def survey(seeds, redis=None):
+def survey(seeds, world=World):
     """What happened in all, and the broken promise of each seed that had one."""
     seen, broken = Counter(), {}
     for seed in seeds:
         try:
-            seen += simulate(seed, redis)
+            seen += simulate(seed, world)
         except AssertionError as error:
             broken[seed] = str(error)
     return seen, broken
@@ -50,7 +50,7 @@ if __name__ == "__main__":
     parser.add_argument("--redis", action="store_true", help="keep the state on a redis-server of its own")
     first, count, on_redis = vars(parser.parse_args()).values()
     with TemporaryDirectory() as scratch, RedisServer(Path(scratch), *DURABLE) if on_redis else nullcontext() as redis:
-        seen, broken = survey(range(first, first + count), redis)
+        seen, broken = survey(range(first, first + count), partial(RedisWorld, redis=redis) if redis else World)
     for name, times in sorted(seen.items()):
         print(f"{times:>16,} {name}")
     for seed, promise in broken.items():

@@ -1,12 +1,17 @@
 """The promises hold on every seed, and the simulator notices when they don't."""
 
+from functools import partial
+
 import pytest
 
 from rienda.core import accounting, limits
 from rienda.guards import budget
 from rienda.store import ledger
 from rienda.tools.execution import Execution
+from tests.scale.redis_server import DURABLE, RedisServer
+from tests.simulation.on_redis import RedisWorld
 from tests.simulation.seeds import simulate, survey
+from tests.simulation.world import World
 
 SEEDS = 100
 
@@ -20,10 +25,42 @@ def test_the_promises_hold_under_faults(first):
     assert [name for name in [*faults, *(f"receipt: {each}" for each in outcomes)] if not seen[name]] == []
 
 
-@pytest.mark.parametrize("seed", [1822, 7039, 8597])
-def test_a_seed_that_once_broke_a_promise(seed):
-    """In each, the disk is full just as a caller hangs up or a late result arrives."""
-    assert simulate(seed)["full disks"]
+class FailingDisks(World):
+    """Disks fill so often that it happens just as a caller hangs up, or as a late result arrives."""
+
+    max_faults = 60
+
+    def __init__(self, seed, folder):
+        super().__init__(seed, folder)
+        self.faults, self.hang_up_rate = [self._fill_disk], 0.6
+
+
+def test_the_promises_hold_when_disks_fill_and_callers_hang_up():
+    assert survey(range(60), FailingDisks)[1] == {}
+
+
+@pytest.fixture
+def on_redis(tmp_path):
+    with RedisServer(tmp_path, *DURABLE) as redis:
+        yield partial(RedisWorld, redis=redis)
+
+
+def test_the_promises_hold_on_redis(on_redis):
+    seen, broken = survey(range(40), on_redis)
+    assert broken == {} and seen["broken connections"] and seen["crashes"]
+
+
+def test_commits_that_check_no_version_are_caught(on_redis, monkeypatch):
+    from rienda.store.redis.draft import Draft  # which needs the `redis` extra
+
+    def words(draft, *keys, real=Draft.words):
+        draft._read.clear()
+        return real(draft, *keys)
+
+    monkeypatch.setattr(Draft, "words", words)
+    with pytest.raises(AssertionError, match=r"^(balance|caps):"):
+        for seed in range(40):
+            simulate(seed, on_redis)
 
 
 def test_a_seed_repeats_exactly():

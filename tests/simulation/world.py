@@ -112,6 +112,7 @@ def _at_once(executor, function, *arguments):
 class World(logging.Handler):
     turns = 200  # about as many as a seed takes
     aftermath_s = 5
+    max_faults = 4
 
     def __init__(self, seed, folder, **more_settings):
         super().__init__(logging.ERROR)
@@ -139,17 +140,17 @@ class World(logging.Handler):
             for each in self.patches():
                 stack.enter_context(each)
             stack.callback(self.machine.close)
-            books = self.machine.run_until(self.loop.create_task(self._story()))
+            books = self.machine.run_until(self.loop.create_task(self.story()))
             audit(self, books)
             self.seen.update(f"receipt: {receipt.error or receipt.status}" for receipt in books.receipts)
             self.seen.update({"provider requests": len(self.provider.charges), "payments": len(self.shop.paid)})
             self.seen["nano-dollars billed"] = sum(charge.nano for charge in self.provider.charges)
         return self.seen
 
-    async def _story(self):
+    async def story(self):
         chance = self.chance
         self.gateways = [Gateway(self) for _ in range(chance.choice((1, 1, 2, 2, 3)))]
-        for _ in range(chance.randrange(5)):
+        for _ in range(chance.randint(0, self.max_faults)):
             fault = chance.choice(self.faults)
             self.machine.after_turns(chance.randrange(self.turns), lambda fault=fault: self._calm or fault())
         await asyncio.gather(*[Agent(self, number).work() for number in range(chance.randint(1, 6))])
