@@ -7,6 +7,7 @@ import anthropic
 import openai
 import pytest
 
+from rienda.guards.loops.live import LoopGuard
 from rienda.testing import Reply
 from tests.support import STATUS_ERRORS, eventually, every_protocol
 
@@ -146,6 +147,14 @@ def test_calls_ten_seconds_apart_with_no_error_are_polling(serve, provider, monk
 
     agent = act(serve(tools=tools), provider, script, 10)
     assert (not agent.steps[-1].calls, warned(provider)) == (stopped, stopped)
+
+
+@every_protocol
+def test_a_slow_model_is_not_taken_for_polling(serve, provider, protocol):
+    gateway, spent = serve(), []
+    gateway.services.shared(LoopGuard).now = lambda: time.time() + sum(spent)
+    provider.script = lambda received: spent.append(60) or Reply(tools=[("search", {"city": "Seoul"})])
+    assert gateway.agent(protocol).work(lambda name, arguments: "Sunny", limit=9).headers["x-rienda-stop"] == "loop"
 
 
 @pytest.mark.parametrize("stuck", [False, True])

@@ -9,4 +9,4 @@ def guard(services: Services) -> Guard | None:
         return None
     from rienda.guards.loops.live import LoopGuard
 
-    return LoopGuard(services)
+    return services.shared(LoopGuard)

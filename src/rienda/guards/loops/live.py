@@ -18,7 +18,7 @@ from rienda.guards.loops.tally import Rules, Tally, warning
 from rienda.guards.loops.texts import shape_of
 from rienda.services import Services
 
-STANDING, AWAITED = "loops", "loops_awaited"  # our names among a call's notes, and a message's
+STANDING, AWAITED, ANSWERED_AT = "loops", "loops_awaited", "loops_at"  # our names among a call's or a message's notes
 MAX_WARNINGS = 32  # in one history; each is put back on every turn
 MAX_MARKED_CALLS = 256
 MAX_UNSEEN_MESSAGES = 2000  # of a history that is new to us, older ones are not read
@@ -50,7 +50,7 @@ _unpack_awaited = msgpack.Decoder(dict[str, Action]).decode
 class LoopGuard:
     def __init__(self, services: Services) -> None:
         self._prints = Fingerprints(services.policy, services.secret.derive("loops"))
-        self._rules, self._now, self._ledger = Rules(services.policy.loops.max_repeats), services.now, services.ledger
+        self._rules, self.now, self._ledger = Rules(services.policy.loops.max_repeats), services.now, services.ledger
 
     async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
         request = call.request
@@ -58,9 +58,10 @@ class LoopGuard:
             return await proceed(call)
         if request.stream and not call.exiting:
             call.monitor = partial(_watch_stream, call, Endless())
-        if request.wire.name == "responses" and request.fields.get("store") is not False:
+        is_under_way = call.checkpoint or not _OPENING_ROLES.issuperset(map(_role_of, call.history.nodes))
+        if is_under_way or request.wire.name == "responses":
             call.note_answer = partial(self._note_answer, call)
-        if call.checkpoint or not _OPENING_ROLES.issuperset(map(_role_of, call.history.nodes)):
+        if is_under_way:
             standing = _unpack(call.notes[STANDING]) if STANDING in call.notes else self._judge(call)
             if call.ref.observe:
                 call.observed = call.observed or standing.stop
@@ -74,8 +75,10 @@ class LoopGuard:
         return await proceed(call)
 
     def _note_answer(self, call: ModelCall, answer: Answer) -> None:
-        """The next request may name this answer instead of carrying it."""
-        call.notes[AWAITED] = _pack(actions_of(self._prints, answer.text, answer.calls))
+        call.notes[ANSWERED_AT] = self.now()  # the agent's wait begins now: a slow model isn't polling
+        if call.request.wire.name == "responses" and call.request.fields.get("store") is not False:
+            # The next request may name this answer instead of carrying it.
+            call.notes[AWAITED] = _pack(actions_of(self._prints, answer.text, answer.calls))
 
     def _judge(self, call: ModelCall) -> Standing:
         notes, nodes = call.checkpoint.notes if call.checkpoint else {}, call.history.nodes
@@ -88,7 +91,8 @@ class LoopGuard:
 
         awaited = _unpack_awaited(notes[AWAITED]) if AWAITED in notes else None
         reader = Reader(self._prints, call.history, call.request.offers_tools, call.persons_turn)
-        turns, now = list(reader.turns(start, awaited)), self._now()
+        turns, now = list(reader.turns(start, awaited)), self.now()
+        standing.tally.at = notes.get(ANSWERED_AT, standing.tally.at)
         since = standing.tally.at or now
         for number, turn in enumerate(turns, 1):
             if not call.checkpoint and 1 < number == len(turns):  # many requests may share all but their last turn

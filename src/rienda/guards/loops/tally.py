@@ -75,7 +75,7 @@ class Tally(Struct, array_like=True, gc=False):
     same_results: int = 0
     warned: int = 0  # steps since the warning in this spell of repetition, with its own; 0 if there was none
     stopped: int = Sign.NONE
-    at: float = 0  # when the last step came
+    at: float = 0  # when the wait for the next step began
     paused: bool = False  # the last step was slow to come
 
     def knows(self, step: Step) -> bool:
