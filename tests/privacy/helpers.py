@@ -9,13 +9,13 @@ from rienda.testing import Reply
 
 
 @cache
-def detector():
-    return Detector(Pii().chosen())
+def detector(names=True):
+    return Detector(Pii(entities={"PERSON": names}).chosen())
 
 
-def found(text):
+def found(text, names=True):
     """(type, text) of what is masked by default."""
-    return [(span.type, text[span.start : span.end]) for span in Masker(detector(), b"key").spans(text)]
+    return [(span.type, text[span.start : span.end]) for span in Masker(detector(names), b"key").spans(text)]
 
 
 def sent(provider, index=-1):

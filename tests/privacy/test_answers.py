@@ -16,6 +16,7 @@ from rienda.store.shadow import ShadowPairs
 from rienda.testing import Reply
 from rienda.testing.streams import in_pieces
 from rienda.wire import sse
+from rienda.wire.base import encode
 from tests.privacy.helpers import answer_of, detector, echo, placeholders, sent
 from tests.support import STATUS_ERRORS, eventually, every_protocol, http, streamed_or_not
 
@@ -85,6 +86,24 @@ def test_a_responses_stream_says_the_same_in_its_deltas_and_at_its_end(serve, pr
     assert not placeholders("".join(event.model_dump_json() for event in events))
     numbers = [event.sequence_number for event in events]
     assert numbers == sorted(numbers)
+
+
+@streamed_or_not
+def test_a_citation_is_restored(serve, provider, stream):
+    def script(received):
+        cited = {"type": "char_location", "cited_text": received.last_text, "document_index": 0}
+        wire = received.request.wire
+        plain = wire.render(received.request, Answer("Yes.", usage=Usage(9, 9)))
+        if not stream:
+            return Reply(raw=plain.replace(b'"text":"Yes."', b'"text":"Yes.","citations":[%b]' % encode(cited)))
+        events = list(sse.events_of(plain))
+        delta = {"type": "content_block_delta", "index": 0, "delta": {"type": "citations_delta", "citation": cited}}
+        return Reply(raw=wire.frames([*events[:2], delta, *events[2:]], last=True))
+
+    provider.script = script
+    agent = serve().agent("messages", stream, task=TEXT)
+    agent.step()
+    assert agent.history[-1]["content"][0]["citations"][0]["cited_text"] == TEXT
 
 
 def test_text_is_not_held_until_the_end(serve, provider):

@@ -10,6 +10,7 @@ from tests.privacy.helpers import found
 
 # Made in two pieces, so that no scanner takes this file for a leak.
 OPENAI_KEY, GITHUB_KEY = "sk-" + "proj-Zx81kLmQ0pRt7VbN3cYw5HgA", "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
+CARD = "4111", "1111", "1111", "1111"
 
 
 @pytest.mark.parametrize(
@@ -34,6 +35,35 @@ OPENAI_KEY, GITHUB_KEY = "sk-" + "proj-Zx81kLmQ0pRt7VbN3cYw5HgA", "ghp_" + "a1B2
         ("PERSON", '{"csv": "surname,plan\\n«Page»,basic\\n«Bell»,pro"}'),
         ("PERSON", "10:11:12 INFO user «Maria Lopez» logged in attempt=1\n10:11:13 WARN mail to «Peter» bounced"),
         ("PERSON", "| name | plan |\n| --- | --- |\n| «Marie Curie» | basic |\n| «Tom Baker» | pro |"),
+        ("PERSON", "surname,role\n«Page»,customer\n«Bell»,owner\n«Lane»,user"),
+        ("PERSON", " id | last_name\n----+----------\n  1 | «Lane»\n  2 | «Bell»\n(2 rows)"),
+        (
+            "PERSON",
+            "  first_name last_name   plan\n0        «Ivy»      «Lane»  basic\n1        «Ray»      «Bell»    pro",
+        ),
+        ("PERSON", "id  Last Name  plan\n--  ---------  -----\n1   «Lane»       basic"),
+        ("PERSON", '{"columns": ["id", "last_name"], "rows": [[1, "«Lane»"], [2, "«Bell»"]]}'),
+        (
+            "PERSON",
+            "INSERT INTO users (first_name, made, last_name) VALUES ('«Ivy»', now(), '«O''Day»'), ('«Ray»', 1, NULL)",
+        ),
+        ("PERSON", '{"apellido_paterno": "«Mesa»", "segundo_nombre": "«Sol»", "보내는사람": "«이슬»"}'),
+        ("PERSON", "my name is «hope green» and my order is late"),
+        ("PERSON", "Hi, I'm «Summer Day». Please tell Mr. «Long» that my daughter «Autumn» is ill."),
+        ("PERSON", "Hola, le escribe «Dolores Calle» de recursos humanos."),
+        ("PERSON", "제 이름은 «최고운»입니다."),
+        ("PERSON", "Tell «Sunny» that I am late, and send it to «Victoria»."),
+        ("PHONE_NUMBER", '[["id", "phone"], [7, "«4155550101»"]]'),
+        ("PHONE_NUMBER", "   sku       phone\n0   17  «4155550101»\n1   18  «4155550102»"),
+        ("PHONE_NUMBER", "Call «(415)  555  0132» or «+44  20  7946  0958»; «010 - 1234 - 5678», «010ㅡ1234ㅡ5679»"),
+        *[("CREDIT_CARD", f"Use «{gap.join(CARD)}» please") for gap in ("  ", "\t", " - ", "—", "·", "/", "_", ".")],
+        *[("CREDIT_CARD", f"My card is «{gap.join(CARD)}» thanks") for gap in (", ", "\n", "\r\n")],
+        ("CREDIT_CARD", "«4111 1111-1111 1111» or «3782  822463  10005» or «5555  5555  5555  4444»  12/29"),
+        ("US_SSN", "SSN «536 - 22 - 1234» and ssn «536  22  1235»"),
+        ("KR_RRN", "It is «900101 - 1234567»"),
+        ("IBAN_CODE", "«ES91  2100  0418  4502  0005  1332» or «ES 91 2100 0418 4502 0005 1332»"),
+        ("ES_NIF", "DNI «12 345 678 Z», o «12345678 - Z»"),
+        ("API_KEY", "MAPS_KEY=«9f8a7bc6d5e4f3a2b1c0d9e8»"),
         ("EMAIL_ADDRESS", "Write to <«ana.ruiz+shop@example.co.uk»>."),
         ("EMAIL_ADDRESS", "메일은«minsu@example.kr»입니다"),
         ("EMAIL_ADDRESS", "GET /unsubscribe?to=«ana%40example.com»&x=1"),
@@ -92,7 +122,9 @@ OPENAI_KEY, GITHUB_KEY = "sk-" + "proj-Zx81kLmQ0pRt7VbN3cYw5HgA", "ghp_" + "a1B2
 )
 def test_finds(kind, text):
     wanted = [(kind, piece.split("»")[0]) for piece in text.split("«")[1:]]
-    assert found(text.replace("«", "").replace("»", "")) == wanted
+    plain = text.replace("«", "").replace("»", "")
+    assert found(plain) == wanted
+    assert found(plain, names=False) == [each for each in wanted if each[0] != "PERSON"]
 
 
 @pytest.mark.parametrize(
@@ -122,6 +154,16 @@ def test_finds(kind, text):
         "order id: 536-22-1234, order_id=12345678Z, orders 4111111111111111, 4012888888881881",
         "save(last_name=other)\nlast_name: str\nfirst_name=given\ntoken = getAPIKeyFromAWSSecretsManager()",
         "100%25 of %c3 is %20s, 5%e4 or %ff%ff",
+        "Sunny",
+        "It's Sunny in Paris today, with a high of 24.",
+        "Plan a 3-day trip to Florence and Siena.",
+        '{"location": "Austin", "forecast": ["Sunny"], "brand": "Calvin Klein", "language": "Julia"}',
+        "My name is not important. My name is on the list. This is Great News. Dear Hiring Manager,",
+        "Solve 1200 - 350 - 4200 and 100 - 20 - 3000 for [4111, 1111, 1111, 1111], with 10 000 000 Z.",
+        "  PID  VSZ   RSS\n  415  555  1320  1234\n 4111  1111  1111  1111  2048",
+        'fields = (("first_name", "last_name"), ("email", "city"))',
+        '{"next_page_token": "CiAKGjBpNDd2Nmp2Zml2cXRwYjBpOXA"}',
+        "Remitido por: Jefe de la Unidad de Oncología; según ella, la masa de la paciente ha crecido.",
         "Mark the ticket as done. Will it arrive by May?",
         "안녕하세요, 주문한 상품의 배송 상태를 알려 주세요.",
         "PERSON_0123456789ab wrote to EMAIL_ADDRESS_411111111117.",

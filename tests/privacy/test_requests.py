@@ -15,6 +15,7 @@ from tests.support import every_protocol
 NAME, EMAIL = "Maria Lopez", "maria.lopez@example.com"
 TEXT = f"Write to {NAME} at {EMAIL}."
 ARGUMENTS = {"to": EMAIL, "note": TEXT}
+CITING = {"type": "text", "text": "Yes.", "citations": [{"type": "char_location", "cited_text": TEXT}]}
 PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA4111111111111111"}}
 
 
@@ -40,6 +41,7 @@ PLACES = {
         {"messages": [user("hi")], "documents": [{"name": NAME, "text": EMAIL}]},
         {"messages": [user("hi")], "chat_template_kwargs": {"name": TEXT, "enable_thinking": False}},
         {"messages": [user("hi")], "prediction": {"type": "content", "content": TEXT}},
+        {"messages": [user("hi")], "next_years_field": {"customer_name": NAME, "notes": [EMAIL], "depth": 2}},
     ],
     "messages": [
         {"messages": [user("hi")], "system": TEXT},
@@ -59,6 +61,7 @@ PLACES = {
                 user([{"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": TEXT}}])
             ]
         },
+        {"messages": [{"role": "assistant", "content": [CITING]}]},
     ],
     "messages/count_tokens": [{"messages": [user(TEXT)]}],
     "responses": [
@@ -103,6 +106,13 @@ def test_tools_thinking_and_images_are_untouched(serve, provider):
     body = provider.received[-1].body
     assert (body["tools"], body["messages"][1:]) == (tools, [thought, image])
     assert NAME not in body["messages"][0]["content"]
+
+
+def test_an_unknown_field_keeps_the_providers_credentials_addresses_and_options(serve, provider):
+    source = {"endpoint": "https://93.184.216.34/v1", "authentication": {"user": EMAIL}, "voice": "Emma"}
+    fields = {"data_sources": [source], "api_key": "sk-" + "Zx81kLmQ0pRt7VbN3cYw5HgA", "seed": 4111111111111111}
+    serve().ask(TEXT, **fields)
+    assert fields.items() <= provider.received[-1].body.items()
 
 
 def test_a_number_in_earlier_arguments_leaves_them_valid(serve, provider):
@@ -227,6 +237,15 @@ def test_what_is_remembered_of_a_long_history_changes_nothing(serve, provider):
     fresh = serve().ask(messages=[user(text) for text in texts])
     assert provider.received[-1].raw == provider.received[-2].raw and "@" not in sent(provider)
     assert response.headers["x-rienda-masked"] == fresh.headers["x-rienda-masked"] == "17"
+
+
+@pytest.mark.parametrize("names", [True, False])
+def test_a_message_that_was_left_alone_is_masked_once_an_earlier_part_has_its_value(serve, provider, names):
+    gateway = serve(pii={"entities": {"PERSON": names}})
+    messages = [user("Hello."), {"role": "assistant", "content": "I noted 4155550132."}, user("Thanks.")]
+    for system, is_sent in [("Be brief.", True), ("Our phone is 4155550132.", False), ("Be brief.", True)]:
+        gateway.post({"model": "m", "max_tokens": 9, "system": system, "messages": messages}, "/v1/messages")
+        assert ("4155550132" in sent(provider)) == is_sent
 
 
 def test_a_resent_history_is_not_read_again(serve, monkeypatch):

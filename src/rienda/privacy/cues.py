@@ -36,11 +36,12 @@ _CUES = {word: cue for cue, words in _WORDS.items() for word in words.split()} |
     "resident registration": RRN,
 }
 PHONE_OR_SSN = "|".join(word for word, cue in _CUES.items() if cue in (PHONE, TALK, SSN))
+CARD_WORDS = _WORDS[CARD].replace(" ", "|")
 _FILLERS = {"number", "numbers", "num", "no", "nr", "n", "is", "was", "número", "numero", "es", *"번호는은가이"}
 # Korean words and phrases are found wherever they stand; others as whole words, or as parts of a camelCase one.
 _LOOSE = "|".join(rf"\b{word}" if word < "가" else word for word in _CUES if " " in word or word >= "가")
 _words = re.compile(rf"(?i:{_LOOSE})|[A-Z]?[a-záéíóúñ]+|[A-ZÁÉÍÓÚÑ]+|[가-힣]").findall
-_TO_END_OF_HEADER = re.compile(r".*[,;\t|]\w+\r?\n").match
+_TO_END_OF_HEADER = re.compile(r".*(?:[,;\t|]|\w  +)\w+\r?\n").match
 _NUMBER_BEFORE = re.compile(r"(?<![\d-])(\d[\d-]*)[,:;]? $").search
 _NUMBER = re.compile(r"[\d-]*").match
 

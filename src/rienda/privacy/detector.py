@@ -4,22 +4,28 @@ import secrets
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from ahocorasick_rs import AhoCorasick, MatchKind
 from xxhash import xxh3_128_intdigest
 
 from rienda.core.memo import Memo
 from rienda.policy.pii import Entity
-from rienda.privacy import records
+from rienda.privacy import records, tables
 from rienda.privacy.famous import without_famous
-from rienda.privacy.identifiers import RULES, Rule, always
+from rienda.privacy.identifiers import RULES
+from rienda.privacy.names import context
 from rienda.privacy.recall import fold
-from rienda.privacy.scanner import Pattern, Scanner
-from rienda.privacy.view import MAY_BE_ODD, Span, View
+from rienda.privacy.scanner import Rule, Scanner, always, each
+from rienda.privacy.view import Span, View
+
+if TYPE_CHECKING:
+    from rienda.privacy.names.tagger import Tagger
 
 Finder = Callable[[str], list[Span]]
 
 REMEMBERED_SPANS = 40_000
+LIKELY_CLEAR_CHARS = 8000  # a longer text nearly always has something that needs a closer look
 
 
 class Detector:
@@ -27,38 +33,29 @@ class Detector:
 
     def __init__(self, entities: dict[str, Entity], allow: Iterable[str] = (), more: Finder | None = None) -> None:
         self.entities, self._more = entities, more
-        self.reversible = frozenset(name for name, each in entities.items() if each.operator == "placeholder")
-        self.blocked = frozenset(name for name, each in entities.items() if each.operator == "block")
+        self.reversible = frozenset(name for name, entity in entities.items() if entity.operator == "placeholder")
+        self.blocked = frozenset(name for name, entity in entities.items() if entity.operator == "block")
         self.salt = secrets.randbits(64)  # so that what it found is never taken for another detector's work
         # So much text takes a few milliseconds to read, and so much is as quickly read again as remembered.
         self.quick_bytes = 0 if more else 8000 if "PERSON" in entities else 64_000
         self.trivial_bytes = self.quick_bytes // 32
-        phrases = [fold(View(each).text.strip()) for each in allow if each.strip()]
+        phrases = [fold(View(phrase).text.strip()) for phrase in allow if phrase.strip()]
         self._allowed = AhoCorasick(phrases, MatchKind.LeftmostLongest) if phrases else None
-        self._tagger = None
-        self._rules = [
-            *RULES,
-            *[Rule(each.pattern, partial(always, name)) for name, each in entities.items() if each.pattern],
-        ]
-        if "PERSON" in entities:
-            from rienda.privacy.names.tagger import shipped
-
-            self._tagger = shipped()
-            self._rules += Rule(records.FIELD, records.field), Rule(records.ADDRESSEE, records.addressee)
-        patterns = [Pattern(rule.pattern, rule.needs, rule.clue) for rule in self._rules]
-        header = Pattern(records.header(with_names=bool(self._tagger)), clue=records.NUMBER_CLUE)
-        self._scanner = Scanner([*patterns, header, Pattern(MAY_BE_ODD)])
+        self._tagger = _tagger() if "PERSON" in entities else None
+        own = [Rule(entity.pattern, always(name)) for name, entity in entities.items() if entity.pattern]
+        self._scanner = Scanner([*RULES, *own, *_record_rules(self._tagger)])
+        self._likely_clear = 0 if self._tagger or more else LIKELY_CLEAR_CHARS
         self._known: Memo[int, list[Span]] = Memo(REMEMBERED_SPANS)
 
     def is_clear(self, original: str) -> bool:
         """A quick look at a text as it came. If it is clear, nothing would be found in its view."""
-        return not (self._tagger or self._more or self._scanner.has_any(original.encode()))
+        return len(original) < self._likely_clear and self._scanner.is_clear(original)
 
     def find(self, text: str) -> list[Span]:
         data = text.encode()
         key = xxh3_128_intdigest(data)
         if (spans := self._known.get(key)) is None:
-            spans = self._matches(text, data)
+            spans = self._scanner.find(text, data)
             spans += self._more(text) if self._more else ()
             if self._tagger:
                 spans = _settle_names(text, spans + self._tagger.find(text))
@@ -70,17 +67,27 @@ class Detector:
         """Where the text has what `pii.allow` lists."""
         return [found[1:] for found in self._allowed.find_matches_as_indexes(fold(text))] if self._allowed else []
 
-    def _matches(self, text: str, data: bytes) -> list[Span]:
-        spans: list[Span] = []
-        for index in self._scanner.present(data):
-            if index <= len(self._rules):
-                check = self._rules[index].check if index < len(self._rules) else records.Tables(self._are_people)
-                for start, end in self._scanner.places(index, data if len(data) == len(text) else text):
-                    spans += check(text, start, end)
-        return spans
 
-    def _are_people(self, values: list[str]) -> bool:
-        return bool(self._tagger and self._tagger.are_people(values))
+def _tagger() -> "Tagger":
+    from rienda.privacy.names.tagger import shipped  # with NumPy and the model, which only names need
+
+    return shipped()
+
+
+def _record_rules(tagger: "Tagger | None") -> list[Rule]:
+    are_people, clue = (tagger.are_people, "") if tagger else (lambda values: False, tables.NUMBER_CLUE)
+    rules = [
+        Rule(tables.delimited_header(bool(tagger)), partial(tables.delimited, are_people), clue, clue),
+        Rule(tables.aligned_header(bool(tagger)), tables.aligned, clue, clue),
+        Rule(tables.LISTED, tables.listed, clue, clue),
+    ]
+    if tagger:
+        rules += [
+            Rule(records.FIELD, each(records.field)),
+            Rule(records.ADDRESSEE, each(records.addressee)),
+            Rule(context.INTRODUCTION, each(partial(context.introduced, tagger.look_up))),
+        ]
+    return rules
 
 
 def _settle_names(text: str, spans: list[Span]) -> list[Span]:

@@ -1,50 +1,74 @@
-"""Runs many RE2 patterns over a text. One pass tells which of them are worth a pass of their own."""
+"""Runs many rules over a text. One pass of RE2 tells which of their patterns are worth a pass of their own."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import re2
 
+from rienda.privacy.view import MAY_BE_ODD, Span
 
-class Pattern(NamedTuple):
+Places = Iterator[tuple[int, int]]
+
+
+class Rule(NamedTuple):
+    """All three patterns are RE2's."""
+
     pattern: str
-    needs: str = ""  # what the text must also have somewhere, for a match to count
-    clue: str = ""  # something simpler that every match holds, if the pattern itself has many words
+    check: Callable[[str, Places], list[Span]]  # is given the places of the group `value`, or else of whole matches
+    needs: str = ""  # unless the text has this somewhere, no match can pass the check
+    clue: str = ""  # for a pattern with many words: something simpler, without which no match can pass either
 
 
-def _set_of(patterns: Iterable[str]) -> Any:
+def each(check: Callable[[str, int, int], list[Span]]) -> Callable[[str, Places], list[Span]]:
+    """A rule's check, from that of one match."""
+    return lambda text, places: [span for start, end in places for span in check(text, start, end)]
+
+
+def always(kind: str) -> Callable[[str, Places], list[Span]]:
+    return lambda text, places: [Span(start, end, kind) for start, end in places]
+
+
+def _finder(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
+    """Gives the numbers of the patterns that a text has, from 1. Every text has 0, so None means that RE2 gave up."""
     every = re2.Set.SearchSet()
-    for pattern in (r"\A", *patterns):  # every text has the first, so no match at all means that RE2 gave up
+    for pattern in (r"\A", *patterns):
         every.Add(pattern)
     every.Compile()
-    return every.Match
+    return every.Match  # type: ignore[no-any-return]
 
 
 class Scanner:
-    def __init__(self, patterns: Sequence[Pattern]) -> None:
-        self._compiled = [re2.compile(each.pattern) for each in patterns]
-        self._groups = [each.groupindex.get("value", 0) for each in self._compiled]
+    def __init__(self, rules: Sequence[Rule]) -> None:
+        self._rules = [(re2.compile(rule.pattern), rule.check) for rule in rules]
+        patterns = [*dict.fromkeys(filter(None, [part for rule in rules for part in (rule.pattern, rule.needs)]))]
+        numbers = {"": 0} | {pattern: number for number, pattern in enumerate([*patterns, MAY_BE_ODD], 1)}
+        self._wanted = [{numbers[rule.pattern], numbers[rule.needs]} for rule in rules]
+        self._all, self._odd = _finder([*patterns, MAY_BE_ODD]), numbers[MAY_BE_ODD]
         # Each word makes an automaton larger, and so slower when the processor's cache is cold, as it is in a server.
-        self._clues = _set_of(each.clue or each.pattern for each in patterns)
-        needs = [each.needs for each in patterns if each.needs]
-        self._all = _set_of([*needs, *[each.pattern for each in patterns]])
-        self._first = 1 + len(needs)
-        self._needs = [1 + needs.index(each.needs) if each.needs else 0 for each in patterns]
+        self._clues = _finder({rule.clue or rule.pattern for rule in rules} | {MAY_BE_ODD})
 
-    def has_any(self, data: bytes) -> bool:
-        return self._clues(data) != [0] and bool(self.present(data))
+    def is_clear(self, original: str) -> bool:
+        """Whether a text is its own view, and no rule's pattern is in it."""
+        if self._clues(data := original.encode()) == [0]:
+            return True
+        hits = set(self._all(data) or [self._odd])
+        return self._odd not in hits and not any(map(hits.issuperset, self._wanted))
 
-    def present(self, data: bytes) -> Sequence[int]:
-        """The numbers of the patterns that the text has."""
-        if not (hits := self._all(data)):
-            return range(len(self._compiled))
-        return [
-            hit - self._first for hit in sorted(hits) if hit >= self._first and self._needs[hit - self._first] in hits
-        ]
+    def find(self, text: str, data: bytes) -> list[Span]:
+        hits, spans = set(self._all(data) or ()), []
+        for (pattern, check), wanted in zip(self._rules, self._wanted, strict=True):
+            if wanted <= hits or not hits:
+                spans += check(text, _places(pattern, data, is_ascii=len(data) == len(text)))
+        return spans
 
-    def places(self, index: int, text: str | bytes) -> Iterator[tuple[int, int]]:
-        """Those of the pattern's group `value`, if it has one. ASCII is searched faster as bytes."""
-        for match in self._compiled[index].finditer(text):
-            start, end = match.span(self._groups[index])
-            if end > start:
-                yield start, end
+
+def _places(pattern: Any, data: bytes, is_ascii: bool) -> Places:
+    """In characters. RE2's own way from bytes to characters is slow."""
+    group, byte, character = pattern.groupindex.get("value", 0), 0, 0
+    for match in pattern.finditer(data):
+        start, end = match.span(group)
+        if start < end and is_ascii:
+            yield start, end
+        elif start < end:
+            byte, character = start, character + len(data[byte:start].decode())
+            yield character, character + len(data[start:end].decode())

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -28,46 +28,49 @@ _LOOK_ALIKES = {
 }
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/", "'": "'"}
 _IN_URL = r"(?i:40|2[0b]|[cd][0-9a-f]%[89ab][0-9a-f]|e[0-9a-f](?:%[89ab][0-9a-f]){2})"  # after a %: one character
-# JSON inside JSON doubles the backslashes at each level.
-_ODD = re.compile(
-    rf"""[\\%{"".join(_LOOK_ALIKES)}](?:(?<=\\)\\{{0,7}}(?:u([0-9a-fA-F]{{4}})|([nrt"/']))|(?<=%)({_IN_URL})|(?<=\\)\\{{1,7}}|(?<![\\%]))"""
-)
+_ESCAPE = re.compile(r"""\\(?:\\{0,7}(?:u([0-9a-fA-F]{4})|([nrt"/']))|\\{1,7})""")  # JSON in JSON doubles backslashes
+_URL_ESCAPE = re.compile(f"%{_IN_URL}")
+_LOOK_ALIKE = re.compile(f"[{''.join(_LOOK_ALIKES)}]")
+_ASCII = bytes(range(128))
 # For RE2: a text without this is its own view.
 MAY_BE_ODD = rf"""[{"".join(_LOOK_ALIKES)}\x{{300}}-\x{{36f}}\x{{1100}}-\x{{1112}}]|\\[\\unrt"/']|%{_IN_URL}"""
 # As macOS writes file names, and as text copied from a PDF often comes.
+_MARKS = re.compile("[\u0300-\u036f\u1161-\u1175]")
 _DECOMPOSED = re.compile("[A-Za-z][\u0300-\u036f]+|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?")
 
 
-def _unescaped(odd: re.Match[str]) -> str:
-    point, escaped, in_url = odd.groups()
-    if escaped:
-        return _ESCAPED[escaped]
-    letter = chr(int(point, 16)) if point else unquote(odd[0])[0] if in_url else odd[0][0]
-    return "\ufffd" if "\ud800" <= letter <= "\udfff" else _LOOK_ALIKES.get(letter, letter)
+def _unescaped(escape: re.Match[str]) -> str:
+    point, escaped = escape.groups()
+    letter = chr(int(point, 16)) if point else _ESCAPED.get(escaped, "\\")
+    return "\ufffd" if "\ud800" <= letter <= "\udfff" else letter
+
+
+def _decomposed(text: str) -> Iterator[re.Match[str]]:
+    """Marks are found far faster than the letters that they follow."""
+    return filter(None, [_DECOMPOSED.match(text, mark.start() - 1) for mark in _MARKS.finditer(text)])
 
 
 def _composed(parts: re.Match[str]) -> str:
     return unicodedata.normalize("NFC", parts[0])[0]
 
 
-class _Shortening:
+class Shortening:
     """A text in which each match has become one character or none, and the way back."""
 
     __slots__ = ("_losses", "_places", "text")
 
-    def __init__(self, longer: str, pattern: re.Pattern[str], shorten: Callable[[re.Match[str]], str]) -> None:
+    def __init__(self, longer: str, matches: Iterable[re.Match[str]], shorten: Callable[[re.Match[str]], str]) -> None:
         self._places: list[int] = []  # in this text, after each character that was longer
         self._losses = [0]  # how much shorter it is, up to each of them
-
-        def replace(match: re.Match[str]) -> str:
-            short = shorten(match)
+        pieces, done = list[str](), 0
+        for match in matches:
+            pieces += longer[done : match.start()], (short := shorten(match))
+            done = match.end()
             if loss := len(match[0]) - len(short):
                 self._losses.append(self._losses[-1] + loss)
                 # A character that vanished stands between two others, and belongs to neither.
-                self._places.append(2 * (match.end() - self._losses[-1]) + (not short))
-            return short
-
-        self.text = pattern.sub(replace, longer)
+                self._places.append(2 * (done - self._losses[-1]) + (not short))
+        self.text = "".join([*pieces, longer[done:]])
 
     def undo(self, span: Span) -> Span:
         start = span.start + self._losses[bisect_right(self._places, 2 * span.start + 1)]
@@ -78,14 +81,20 @@ class View:
     __slots__ = ("_steps", "text")
 
     def __init__(self, original: str) -> None:
-        self.text, self._steps = original, list[_Shortening]()
-        if not original.isascii() or "\\" in original or "%" in original:
-            self._shorten(_ODD, _unescaped)
-            if not unicodedata.is_normalized("NFC", self.text):
-                self._shorten(_DECOMPOSED, _composed)
+        self.text, self._steps = original, list[Shortening]()
+        if "\\" in original:
+            self._shorten(_ESCAPE.finditer(original), _unescaped)
+        if "%" in self.text:
+            self._shorten(_URL_ESCAPE.finditer(self.text), lambda escape: unquote(escape[0])[0])
+        if not self.text.isascii():
+            foreign = self.text.encode().translate(None, _ASCII).decode()  # often far less to search
+            if _LOOK_ALIKE.search(foreign):
+                self._shorten(_LOOK_ALIKE.finditer(self.text), lambda letter: _LOOK_ALIKES[letter[0]])
+            if _MARKS.search(foreign):
+                self._shorten(_decomposed(self.text), _composed)
 
-    def _shorten(self, pattern: re.Pattern[str], shorten: Callable[[re.Match[str]], str]) -> None:
-        self._steps.append(step := _Shortening(self.text, pattern, shorten))
+    def _shorten(self, matches: Iterable[re.Match[str]], shorten: Callable[[re.Match[str]], str]) -> None:
+        self._steps.append(step := Shortening(self.text, matches, shorten))
         self.text = step.text
 
     def original(self, span: Span) -> Span:

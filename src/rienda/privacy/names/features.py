@@ -12,6 +12,7 @@ SPACE, LETTER, DIGIT, SIGN, BREAK, HANGUL = range(6)
 MAX_CHARS = 8192
 LONGEST_KOREAN_WORD = 6
 KOREAN_FACTS = 8
+SHAPES = 2048  # a shape is a length, what touches each end, a letter case and a kind
 STEPS = 8  # the lexicon holds whole numbers: so many to one unit
 
 _PAD = " " * LONGEST_KOREAN_WORD
@@ -70,6 +71,12 @@ class Alphabet:
         shape = ((np.minimum(lengths, 7) * 4 + glued) * 8 + case) * 8 + kinds
         keys = np.vstack([hashes(first, last, _SALTS), shape.astype(np.uint32)])
         return Tokens(starts - len(_PAD), ends - len(_PAD), kinds, keys, korean)
+
+
+def is_capitalised(shapes: Array) -> Array:
+    """Whether a token of each shape begins with a capital, and is more than an initial."""
+    capitalised: Array = (shapes // 32 % 2 == 1) & (shapes // 256 > 1)
+    return capitalised
 
 
 def rows_of(keys: Array, known: Array) -> Array:

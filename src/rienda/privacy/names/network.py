@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from rienda.privacy.names.features import HANGUL, LETTER, Array, Table, Tokens, korean_facts
+from rienda.privacy.names.features import HANGUL, LETTER, SHAPES, Array, Table, Tokens, is_capitalised, korean_facts
 
 DILATIONS = (1, 2, 4, 1)
 # The layers run only round tokens that are at least this likely to be in a name by themselves.
-DOUBT = {LETTER: 0.15, HANGUL: 0.05}
-NEIGHBOURS, CONTEXT = 2, 7  # how many tokens on each side of those are labelled too, and how many are read
+DOUBT, DOUBT_WITHOUT_CAPITAL = 0.05, 0.15
+NEIGHBOURS, CONTEXT = 3, 7  # how many tokens on each side of those are labelled too, and how many are read
 
 # BLAS gives a product of more rows to several threads, which then spin and cost more than they save.
 _BLOCK = 8
@@ -20,16 +20,21 @@ def _product(rows: Array, weights: Array) -> Array:
     return product.reshape(len(rows), weights.shape[1])
 
 
+def _limits_by_shape() -> Array:
+    shapes = np.arange(SHAPES)
+    kinds = shapes % 8
+    doubt = np.where(is_capitalised(shapes) | (kinds == HANGUL), DOUBT, DOUBT_WITHOUT_CAPITAL)
+    return np.where(np.isin(kinds, (LETTER, HANGUL)), np.log(doubt / (1 - doubt)), np.inf)
+
+
 class Network:
     def __init__(self, lexicon: Mapping[str, Array], weights: Mapping[str, Array]) -> None:
-        self._latin = Table(lexicon["latin_keys"], lexicon["latin"])
+        self.words = Table(lexicon["latin_keys"], lexicon["latin"])
         self._korean = Table(lexicon["korean_keys"], lexicon["korean"])
         self._embeddings = Table(weights["keys"], weights["embeddings"])
         self._entry, self._layers, self._exit = weights["entry"], weights["layers"], weights["exit"]
         self._biases, self._exit_bias = weights["biases"], weights["exit_bias"]
-        self._gate, self._gate_limits = weights["gate"], np.full(HANGUL + 1, np.inf)
-        for kind, doubt in DOUBT.items():
-            self._gate_limits[kind] = np.log(doubt / (1 - doubt)) - weights["gate_bias"].item()
+        self._gate, self._gate_limits = weights["gate"], _limits_by_shape() - weights["gate_bias"]
 
     def doubtful(self, tokens: Tokens) -> Array:
         """Which tokens could be part of a name."""
@@ -47,7 +52,7 @@ class Network:
         return read[judged], odds / odds.sum(axis=1, keepdims=True)
 
     def _passes_gate(self, tokens: Tokens, alone: Array) -> Array:
-        passes: Array = _product(alone, self._gate)[: len(tokens.kinds), 0] > self._gate_limits.take(tokens.kinds)
+        passes: Array = _product(alone, self._gate)[: len(tokens.kinds), 0] > self._gate_limits.take(tokens.keys[5])
         return passes
 
     def _alone(self, tokens: Tokens) -> Array:
@@ -55,7 +60,7 @@ class Network:
         count = len(tokens.starts)
         known = [
             self._embeddings.look_up(tokens.keys).sum(axis=0, dtype=np.int16),
-            self._latin.look_up(tokens.keys[0]),
+            self.words.look_up(tokens.keys[0]),
         ]
         if tokens.korean is not None:
             known.append(korean_facts(self._korean.look_up(tokens.korean)))

@@ -1,20 +1,20 @@
 """Finds people's names in English, Spanish and Korean text."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
 import numpy as np
 
+from rienda.privacy.names.context import Listed, is_plausible
 from rienda.privacy.names.features import HANGUL, LETTER, MAX_CHARS, Alphabet, Array
 from rienda.privacy.names.network import Network
 from rienda.privacy.names.vocabulary import Vocabulary
 from rienda.privacy.view import Span
 
 THRESHOLD = 0.4
-# What a name's likeliest token needs, where mistakes are common.
-AMID_CODE, KOREAN, WITHIN_KOREAN_WORD = 0.8, 0.6, 0.95
+EVERYDAY = 15  # in the lexicon's steps of frequency: one word in about 3,000
 OVERLAP = 200  # of one window with the next, in characters
 
 # Many tool arguments are only keys, paths and identifiers, in which no name would be masked.
@@ -22,15 +22,6 @@ _HAS_WORD = re.compile(
     r'[가-힣]|[^\W\d_]\.? [^\W\d_]|(?<![\w@#$\\])(?<!\w\.)[^\W\d_]{2,}+(?![\w@=\\]|":|\.[a-z_]|/[a-z_\d])'
 ).search
 _WITHIN_NAMES = (".", "-", "'", "’", ".-")
-# One word that touches these is part of an identifier, a path, an address or a call.
-_CODE_BEFORE = re.compile(r"(?<=[\d_@#$\\])|(?<=/)(?<![A-Za-z]{2}/)|(?<=\w\.)(?<![DSM]r\.)(?<!ra\.)").match
-_CODE_AFTER = re.compile(r"[\d_@=\\]|\(\S*[_=\"')]|\(\)|\.[a-z_]|/[a-z_\d]|/\w+[/.]\w|::").match
-_IS_CAMEL_CASE = re.compile(r"(?!Ma?c|D[aeiu][A-Z]|L[ae][A-Z]|Van|Fitz)[A-Za-z]*[a-z][A-Z]").match
-_code_marks = re.compile(
-    r"[a-z]\((?!s\))| [=!]?= |[a-z]_[a-z]+[ ,.)=(]|\n {4}|`|\):\n|;\n|\bimport "
-    r"|\b(?:INFO|WARN|WARNING|ERROR|DEBUG)\b|\[(?:info|warn|error|debug)\]| [a-z]+=\w"  # and those of logs
-).findall
-_PATH_BEFORE = re.compile(r"/[\w.-]+/$").search
 
 
 class _Name(NamedTuple):
@@ -49,6 +40,7 @@ class Tagger:
         lexicon = _arrays("lexicon.npz")
         self._alphabet, self._network = Alphabet(lexicon), Network(lexicon, _arrays("network.npz"))
         self._vocabulary = Vocabulary(self._alphabet, self._network)
+        self.look_up = lru_cache(4096)(self._look_up)
 
     def find(self, text: str) -> list[Span]:
         found = []
@@ -62,13 +54,18 @@ class Tagger:
             found += [
                 Span(offset + start, offset + end, "PERSON")
                 for start, end, chance in self._names(window)
-                if low <= start < high and _is_plausible(window, start, end, chance)
+                if low <= start < high and is_plausible(self.look_up, window, start, end, chance)
             ]
         return found
 
     def are_people(self, values: list[str]) -> bool:
         found = self.find("\n".join(f"name: {value}" for value in values))
         return bool(found) and 2 * len(found) >= len(values)
+
+    def _look_up(self, word: str) -> Listed:
+        facts = self._network.words.look_up(self._alphabet.read(word).keys[0])[:1].sum(axis=0)
+        given, family, city, english, spanish = facts[:5].tolist()  # as training/lexicon.py writes them
+        return Listed(given > 0, family > 0, city > 0, max(english, spanish) >= EVERYDAY)
 
     def _names(self, text: str) -> list[_Name]:
         tokens = self._alphabet.read(text)
@@ -93,22 +90,6 @@ def _continues(text: str, name: _Name, start: int, seems_new: bool) -> bool:
     if between == " ":
         return not seems_new or " " not in text[name.start : name.end]
     return between in _WITHIN_NAMES or (between == ". " and not seems_new)
-
-
-def _is_plausible(text: str, start: int, end: int, chance: float) -> bool:
-    name = text[start:end]
-    if name >= "가":
-        is_in_word = "가" <= text[start - 1 : start] <= "힣"
-        return chance > (WITHIN_KOREAN_WORD if is_in_word else KOREAN)
-    words = name.split()
-    if len(words) > 1 and not words[0].islower() and not words[-1].islower():
-        return True
-    if len(name) < 2 or _IS_CAMEL_CASE(name) or _CODE_BEFORE(text, start) or _CODE_AFTER(text, end):
-        return False
-    if _PATH_BEFORE(text, max(start - 24, 0), start):
-        return False
-    amid_code = len(_code_marks(text, max(start - 150, 0), end + 150)) > 1
-    return not amid_code or (chance > AMID_CODE and (name.istitle() or (len(words) > 1 and name.islower())))
 
 
 shipped = cache(Tagger)
