@@ -18,6 +18,7 @@ from langchain_core.tools import tool as langchain_tool
 import rienda
 
 ROUNDS, CALLS = 9, 1000
+PAUSE_S = 0.02
 
 
 def noop(x: object) -> object:
@@ -45,6 +46,11 @@ def blocking(call):
     return work
 
 
+def spaced(call):
+    """With cold caches, as when an agent's calls wait for a model."""
+    return blocking(lambda number: (time.sleep(PAUSE_S), call(number)))
+
+
 def awaited(call):
     async def work(calls):
         for number in range(calls):
@@ -55,21 +61,27 @@ def awaited(call):
 
 def in_run(work, **limits):
     def guarded(calls):
-        with rienda.run(**limits) as run:  # leaving it waits for every receipt
+        with rienda.run(**limits) as run:
             work(calls)
+        assert run.stop_reason is None  # asking moves the last receipts into the database, so that is timed too
         done.append((run, calls))
 
     done = guarded.done = []
     return guarded
 
 
-def compare(name, baseline, ours, calls=CALLS):
-    baseline(50), ours(50)
+def compare(name, baseline, ours, calls=CALLS, both_spend=None):
+    """The CPU of `both_spend` is taken from both sides."""
+    baseline(20), ours(20)
     rounds = [(*timed(baseline, calls), *timed(ours, calls)) for _ in range(ROUNDS)]
     for run, made in getattr(ours, "done", ()):
         assert [receipt.status for receipt in run.receipts] == ["ok"] * made
     theirs_cpu, theirs_wall, cpu, wall = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{name:42}{theirs_cpu:10.0f}{cpu:8.0f}{cpu / theirs_cpu:11.2f}{wall / theirs_wall:12.2f}")
+    if both_spend:
+        common = timed(both_spend, calls)[0]
+        theirs_cpu, cpu = theirs_cpu - common, cpu - common
+    walls = "" if both_spend else f"{wall / theirs_wall:12.2f}"
+    print(f"{name:42}{theirs_cpu:10.0f}{cpu:8.0f}{cpu / theirs_cpu:11.2f}{walls}")
 
 
 def import_ms(module):
@@ -91,8 +103,8 @@ def main():
     compare("side effects, every limit set", invoke, in_run(blocking(writes), **limits))
     compare("async, no side effects", ainvoke, in_run(awaited(rienda.tool(side_effects=False)(async_noop))))
     compare("async, side effects", ainvoke, in_run(awaited(rienda.tool(async_noop))))
-    compare("side effects and a cost", invoke, in_run(blocking(rienda.tool(cost=1e-6)(noop))), 200)
-    compare("outside any run", invoke, blocking(reads), 200)
+    compare("side effects and a cost", invoke, in_run(blocking(rienda.tool(cost=1e-6)(noop))))
+    compare("outside any run", invoke, blocking(reads))
     compare(
         "side effects, a 100 KB argument",
         blocking(lambda x: bare.invoke({"x": large})),
@@ -101,9 +113,10 @@ def main():
     )
     compare(
         "side effects, calls 20 ms apart",
-        blocking(lambda x: (time.sleep(0.02), bare.invoke({"x": x}))),
-        in_run(blocking(lambda x: (time.sleep(0.02), writes(x)))),
-        10,
+        spaced(lambda x: bare.invoke({"x": x})),
+        in_run(spaced(writes)),
+        50,
+        both_spend=spaced(noop),
     )
     ours, theirs = import_ms("rienda"), import_ms("openai")
     print(f"\nimport rienda: {ours:.1f} ms; import openai: {theirs:.0f} ms; ratio {ours / theirs:.4f}")

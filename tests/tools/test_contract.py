@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rienda
+from rienda.core.cashier import Cashier
 from rienda.sdk import runtime
 from tests.support import eventually
 from tests.tools.support import resolve, statuses, unknowns
@@ -258,3 +259,14 @@ def test_a_success_that_is_neither_heard_nor_written_down_stays_in_doubt(monkeyp
         asyncio.run(pay())
     runtime.close()
     assert (asyncio.run(pay()).status, paid) == ("unknown", [1])
+
+
+def test_one_call_that_needs_the_ledger_does_not_slow_those_after_it(monkeypatch):
+    pay, holds, hold = rienda.tool(name="pay")(lambda: "paid"), [], Cashier.hold
+    with rienda.run():
+        with monkeypatch.context() as patch:
+            patch.setattr("rienda.store.tab.Tab.succeed", lambda *given: None)
+            pay()
+        monkeypatch.setattr(Cashier, "hold", lambda *given: holds.append(1) or hold(*given))
+        assert all(pay().ok for _ in range(100))
+    assert len(holds) < 50

@@ -1,6 +1,7 @@
 """What every tool call under one policy shares."""
 
 import asyncio
+import re
 from collections.abc import Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
@@ -22,6 +23,7 @@ from rienda.tools.tasks import submit
 LATE_VALUES = 256
 RUNS_SEARCHED = 128
 
+_has_whole_float = re.compile(rb"\.0[,\]}]").search
 _whole_floats = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n).decode
 
 
@@ -61,7 +63,7 @@ class Desk:
 
     def effect(self, call: ToolCall, input_hash: str) -> str:
         arguments = call.understood or call.arguments
-        if b".0" in arguments:  # a model that asks again may write 10.0 for 10
+        if _has_whole_float(arguments):  # a model that asks again may write 10.0 for 10
             arguments = msgspec.json.encode(_whole_floats(arguments))
         if arguments is not call.arguments:
             input_hash = self.input_hash(call.name, arguments)

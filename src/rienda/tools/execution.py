@@ -35,9 +35,11 @@ class Execution:
         self._result: tuple[Any] | None = None  # once the call is known to have succeeded
 
     async def outcome(self) -> Outcome[Any]:
-        books, call = self._books, self._call
+        desk, books, call = self._desk, self._books, self._call
         try:
             try:
+                if desk.tab and desk.unfinished:  # those writes would keep this call off the tab, and so the next
+                    await self._host.ask(desk.finish())
                 grant = None if call.contract.approval or call.stop else books.hold_on_tab()
                 outcome = (None if grant else await self._admit()) or await self._attempts(grant)
             except Refusal as refusal:
@@ -221,7 +223,9 @@ class Execution:
             return None
         checked = await self._within(seconds, call.status_check, lambda running: None) if seconds else None
         if not checked or checked.error:  # then only a key makes another attempt safe
-            return None if call.takes_key else self._unknown(f"{call.name} gave no answer, and nor did its status check.")
+            return (
+                None if call.takes_key else self._unknown(f"{call.name} gave no answer, and nor did its status check.")
+            )
         happened = checked.value is not None and checked.value is not False
         self._result = (checked.value,) if happened else None
         await self._host.ask(self._books.confirm(happened))
