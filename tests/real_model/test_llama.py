@@ -1,6 +1,7 @@
 """The official clients, through Rienda, against a server and a model that we didn't write: llama.cpp and SmolLM2."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -15,6 +16,7 @@ from platformdirs import user_cache_path
 from tests.support import PROTOCOLS, Gateway, eventually, http, missing, rienda, write_policy
 
 HERE = Path(__file__).parent
+EXAMPLES = HERE.parents[1] / "examples"
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 FORCED = {"chat": "required", "responses": "required", "messages": {"type": "any"}}
 LIMIT = {"chat": "max_tokens", "responses": "max_output_tokens", "messages": "max_tokens"}
@@ -29,7 +31,7 @@ def same_prompts(own_environment, monkeypatch):
 
 
 def weights():
-    path = user_cache_path("rienda-tests", ensure_exists=True) / f"{MODEL.partition('/')[2]}.gguf"
+    path = user_cache_path("rienda-tests", ensure_exists=True) / f"{MODEL.partition('/')[2]}-Q8_0.gguf"
     if not path.exists():
         draft = path.with_suffix(".part")
         done = subprocess.run([sys.executable, HERE / "make_gguf.py", MODEL, draft], capture_output=True, text=True)
@@ -65,22 +67,13 @@ def settings():
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_text_is_answered_and_its_tokens_are_booked(settings, tmp_path, protocol):
+    question = [{"role": "user", "content": "What is the capital of France?"}]
     with Gateway(write_policy(tmp_path, **settings)) as gateway:
         for stream in (False, True):
-            client = gateway.anthropic() if protocol == "messages" else gateway.openai()
-            api = (
-                client.messages
-                if protocol == "messages"
-                else client.responses
-                if protocol == "responses"
-                else client.chat.completions
-            )
-            question = {
-                "input" if protocol == "responses" else "messages": [
-                    {"role": "user", "content": "What is the capital of France?"}
-                ]
-            }
-            answer = api.create(model="m", stream=stream, **question, **{LIMIT[protocol]: 16})
+            apis = {"chat": gateway.openai().chat.completions, "responses": gateway.openai().responses}
+            api = apis.get(protocol) or gateway.anthropic().messages
+            fields = {"input" if protocol == "responses" else "messages": question, LIMIT[protocol]: 16}
+            answer = api.create(model="m", stream=stream, **fields)
             assert "Paris" in str(list(answer) if stream else answer)
         for receipt in gateway.receipts():
             assert (receipt["status"], receipt["estimated"], receipt["excess"]) == ("ok", False, 0)
@@ -116,8 +109,46 @@ def test_a_tool_call_ties_the_run_together_and_its_stop_gets_a_closing_answer(se
 
 def test_rienda_run_caps_the_example_agent(settings, tmp_path):
     write_policy(tmp_path, **settings)
-    example = HERE.parents[1] / "examples" / "capped_agent.py"
+    example = EXAMPLES / "capped_agent.py"
     done = rienda("run", "--max-cost", "0.05", "--name", "job", "--", sys.executable, example, "m", cwd=tmp_path)
     assert done.returncode == 3, done.stderr
     assert "[Stopped by Rienda: cost." in done.stdout
     assert 0.02 < json.loads(rienda("runs", "job", "--json", cwd=tmp_path).stdout)["cost"] <= 0.05
+
+
+@pytest.mark.parametrize("example", ["langgraph_agent.py", "openai_agents_agent.py"])
+def test_a_frameworks_agent_uses_its_tool_is_stopped_and_ends_normally(settings, tmp_path, example):
+    write_policy(tmp_path, **settings)
+    done = rienda("run", "--max-steps", "1", sys.executable, EXAMPLES / "unchanged" / example, "m", cwd=tmp_path)
+    assert done.returncode == 3, done.stderr
+    assert done.stdout.startswith("[Stopped by Rienda: steps.")
+    receipts = [json.loads(line) for line in rienda("receipts", "--json", cwd=tmp_path).stdout.splitlines()]
+    assert {(each["tool"] or each["model"], each["status"]) for each in receipts} >= {
+        ("m", "ok"),
+        ("get_weather", "ok"),
+    }
+
+
+def node_agent():
+    """The example, beside its packages."""
+    if not shutil.which("npm"):
+        missing("Node.js and npm are not on PATH")
+    folder = user_cache_path("rienda-tests") / "node"
+    shutil.copytree(EXAMPLES / "unchanged" / "node", folder, dirs_exist_ok=True)
+    command = ["npm", "install", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-package-lock"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if done.returncode:
+        missing(f"the Node clients could not be installed: {done.stderr[-200:]}")
+    return folder / "agent.js"
+
+
+def test_each_node_client_makes_one_run_of_a_tool_call_and_a_streamed_answer(settings, tmp_path):
+    with Gateway(write_policy(tmp_path, **settings)) as gateway:
+        urls = {"OPENAI_BASE_URL": f"{gateway.url}/v1", "ANTHROPIC_BASE_URL": gateway.url}
+        variables = os.environ | urls | {"OPENAI_API_KEY": "none", "ANTHROPIC_API_KEY": "none"}
+        done = subprocess.run(["node", node_agent(), "m", "m"], env=variables, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert "OpenAI: " in done.stdout and "Anthropic: " in done.stdout
+        runs = gateway.cli("runs")
+        assert [(run["model_calls"], run["stop_reason"]) for run in runs] == [(2, None)] * 2
+        assert all(run["tool_calls"] and run["cost"] for run in runs)

@@ -62,7 +62,7 @@ def open_services(policy: Policy, calls_models: bool = False) -> AbstractAsyncCo
     if calls_models:
         from rienda.assembly import open_engine
 
-        return open_engine(policy)
+        return open_engine(policy, warm_up=False)
     from rienda.services import Services
 
     return Services(policy)
