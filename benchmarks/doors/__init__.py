@@ -66,11 +66,21 @@ def once(job: Callable[[], object]) -> Callable[[], int]:
     return work
 
 
+def wait_until_idle(server: Server) -> None:
+    """A server that has just started may still be loading things in the background."""
+    last = -1.0
+    while (now := server.cpu_s()) - last > 0.015:
+        last = now
+        time.sleep(0.15)
+
+
 def compare(sides: list[Side], seconds: float) -> list[float]:
     """Each side's CPU milliseconds for one job."""
     servers = {n: side.server for n, side in enumerate(sides) if side.server}
     for side in sides:
         side.work()
+    for server in servers.values():
+        wait_until_idle(server)
     before = {n: server.cpu_s() for n, server in servers.items()}
     done, spent = [0] * len(sides), [0.0] * len(sides)
     for n, side in [*enumerate(sides)] * TURNS:

@@ -58,6 +58,10 @@ def gist(text: str) -> Gist:
     return Gist(text, sentences, frozenset([word for each in sentences for word in each.words]), verdict)
 
 
+def words_in(text: str) -> frozenset[str]:
+    return frozenset(text[:MAX_CHARS].casefold().split())
+
+
 def overlap(a: frozenset[str], b: frozenset[str]) -> float:
     """The share of their words that two texts have in common."""
     return 2 * len(a & b) / (len(a) + len(b) or 1)
@@ -102,8 +106,8 @@ def _pieces(text: str) -> list[str]:
     return [text[start : start + PIECE_CHARS] for start in starts.astype(int)]
 
 
-async def same_answer(a: Gist, b: Gist, embed: Embed) -> bool | None:
-    """None if it can't tell."""
+async def same_answer(a: Gist, b: Gist, embed: Embed | None) -> bool | None:
+    """None if it can't tell. Without `embed`, only answers that are plainly the same count as such."""
     if a.text == b.text:
         return True
     if overlap(a.words, b.words) < LEAST_OVERLAP or {a.verdict, b.verdict} == {True, False}:
@@ -123,7 +127,10 @@ async def same_answer(a: Gist, b: Gist, embed: Embed) -> bool | None:
     if (figures_clash and length <= SHORT_FOR_FIGURES) or (words_clash and length <= SHORT_FOR_WORDS):
         return False
     # Long texts of much the same words have much the same embedding, so it needn't be worked out.
-    cosine = 1 if shared >= PLAIN_OVERLAP and length >= PLAIN_WORDS else await _cosine(text_a, text_b, embed)
+    if shared >= PLAIN_OVERLAP and length >= PLAIN_WORDS:
+        cosine = 1.0
+    else:
+        cosine = await _cosine(text_a, text_b, embed) if embed else 0
     if cosine < DIFFERENT_COSINE:
         return False
     return True if cosine >= SAME_COSINE and not figures_clash and not words_clash else None

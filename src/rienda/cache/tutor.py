@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
+from time import monotonic
 
 import msgspec
 from msgspec import Struct
 
 from rienda.cache.evidence import Case
 from rienda.cache.learner import Lesson, Outcome, Rule, learn
-from rienda.cache.sameness import Gist, gist, overlap, same_answer
+from rienda.cache.sameness import Gist, gist, overlap, same_answer, words_in
 from rienda.core.call import Caller
 from rienda.core.memo import Memo
 from rienda.embedding import Embedder
@@ -19,6 +20,8 @@ from rienda.store.vectors import Floats
 
 LESSONS_USED = 4000
 WORDINGS_JUDGED = RIVALS_JUDGED = 3
+EMBEDDED_FAMILIES = 2
+BRIEF_S, REST = 0.05, 3  # after embedding for longer than the first, it rests for this multiple of the excess
 MAX_BACKLOG = 200  # answers waiting to be judged; past it, some go unjudged
 APPLICATIONS = 2000
 LEAST_NEWS = 10  # lessons of this process between two fits
@@ -51,9 +54,9 @@ class Tutor:
     def __init__(self, services: Services, store: CacheStore, embedder: Embedder, sealer: Sealer) -> None:
         self._store, self._embedder, self._now, self._settings = store, embedder, services.now, services.policy.cache
         self._spawn, self._turn, self._backlog = services.spawn, asyncio.Lock(), 0
-        self._sealer = sealer
+        self._sealer, self._embedding_s = sealer, 0.0
         self._progress: Memo[str, _Progress] = Memo(APPLICATIONS)
-        self._vectors: Memo[tuple[str, ...], Floats] = Memo(200)
+        self._vectors: Memo[tuple[str, ...], Floats] = Memo(1000)
 
     def rule(self, audience: str) -> Rule:
         progress = self._progress_of(audience)
@@ -73,7 +76,9 @@ class Tutor:
     async def _take_turn(self, homework: Homework) -> None:
         try:
             async with self._turn:
+                self._embedding_s = 0.0
                 await self._mark(homework)
+                await asyncio.sleep(REST * max(self._embedding_s - BRIEF_S, 0))
         finally:
             self._backlog -= 1
 
@@ -104,7 +109,10 @@ class Tutor:
         async def embed(texts: Sequence[str]) -> Floats:
             if (known := self._vectors.get(key := tuple(texts))) is not None:
                 return known
-            return self._vectors.put(key, await self._embedder.embed(texts, homework.caller))
+            began = monotonic()
+            vectors = await self._embedder.embed(texts, homework.caller)
+            self._embedding_s += monotonic() - began
+            return self._vectors.put(key, vectors)
 
         nearest = {each.family: each for each in reversed(homework.neighbours)}
         wordings = []
@@ -114,23 +122,23 @@ class Tutor:
                 chosen,
                 *(each for each in homework.neighbours if each.family == chosen.family and each != chosen),
             ]
-        kin, rivals = await self._gists(wordings[:WORDINGS_JUDGED]), await self._gists(list(nearest.values()))
-        new = await asyncio.to_thread(self._gist, homework.entry)
-        rivals.sort(key=lambda rival: -overlap(new.words, rival[1].words))
+        kin, rivals = await self._answers(wordings[:WORDINGS_JUDGED]), await self._answers(list(nearest.values()))
+        new, olds = await asyncio.to_thread(_gists, self._text(homework.entry), kin, rivals)
         verdicts: dict[int, bool | None] = {}
-        for family, old in kin + rivals[:RIVALS_JUDGED]:
+        for family, old in olds:
             if not verdicts.get(family):
-                same = await same_answer(new, old, embed)
+                # Embedding a long answer costs as much as twenty questions, so two comparisons at most may do it.
+                worth_it = family not in verdicts and len(verdicts) < EMBEDDED_FAMILIES and not any(verdicts.values())
+                same = await same_answer(new, old, embed if worth_it else None)
                 verdicts[family] = verdicts.get(family, False) if same is False else same
         return verdicts
 
-    async def _gists(self, neighbours: list[Asked]) -> list[tuple[int, Gist]]:
+    async def _answers(self, neighbours: list[Asked]) -> list[tuple[int, str]]:
         """The family and answer of those that are still stored."""
-        stored = [(each.family, entry) for each in neighbours if (entry := await self._store.get(each.id, 0))]
-        return await asyncio.to_thread(lambda: [(family, self._gist(entry)) for family, entry in stored])
+        return [(each.family, self._text(entry)) for each in neighbours if (entry := await self._store.get(each.id, 0))]
 
-    def _gist(self, entry: Entry) -> Gist:
-        return gist(self._sealer.open(entry.answer).decode())
+    def _text(self, entry: Entry) -> str:
+        return self._sealer.open(entry.answer).decode()
 
     async def _teach(self, audience: str, lesson: Lesson, urgent: bool) -> None:
         await self._store.add_lesson(audience, msgspec.msgpack.encode(lesson))
@@ -147,3 +155,10 @@ class Tutor:
             rule = await asyncio.to_thread(lambda: learn(list(map(_decode, bodies)), self._settings.max_error_rate))
             if progress.last_lesson == last:
                 progress.rule, progress.lessons = rule, len(bodies)
+
+
+def _gists(new: str, kin: list[tuple[int, str]], rivals: list[tuple[int, str]]) -> tuple[Gist, list[tuple[int, Gist]]]:
+    """Reading an answer closely is slow, so only the rivals that share the most words with the new one are read."""
+    words = words_in(new)
+    likeliest = sorted(rivals, key=lambda rival: -overlap(words, words_in(rival[1])))[:RIVALS_JUDGED]
+    return gist(new), [(family, gist(answer)) for family, answer in kin + likeliest]
