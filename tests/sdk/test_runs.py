@@ -134,6 +134,23 @@ def test_bad_settings_are_named():
         pass
 
 
+def test_a_misuse_is_named():
+    with pytest.raises(RuntimeError, match="has not begun"):
+        _ = rienda.run().cost
+    with pytest.raises(TypeError, match="has a contract already"):
+        rienda.tool(timeout_ms=5)(note)
+    with pytest.raises(TypeError, match="SSL_CERT_FILE"):
+        rienda.http_client(verify="ca.pem")
+    never_awaited = rienda.tool(name="pay")(lambda: asyncio.sleep(0))()
+    assert never_awaited.status == "error" and "async def" in never_awaited.text
+
+
+def test_a_computed_time_and_a_numeric_name_are_taken():
+    with rienda.run(7, deadline_ms=0.1 * 3 * 100_000) as run:
+        assert rienda.tool(name="note", timeout_ms=9000.5)(lambda: 1)().ok
+    assert (run.id, run.limits.deadline_ms) == ("7", 30_000)
+
+
 def test_odd_calls_and_arguments():
     class Shop:
         @rienda.tool
@@ -239,7 +256,7 @@ with rienda.run("doomed"):
     assert note("pay").ok
 
 
-def test_a_process_killed_in_a_burst_loses_no_receipt_and_no_doubt():
+def test_a_process_killed_after_many_calls_loses_no_receipt_and_no_doubt():
     child = python("""
 import os
 with rienda.run("doomed", max_tool_calls=5000):
@@ -252,7 +269,7 @@ with rienda.run("doomed", max_tool_calls=5000):
     assert cli("runs", "doomed")[0]["tool_calls"] == 301
 
 
-def test_two_processes_in_bursts_never_have_one_effect_in_flight_together():
+def test_two_busy_processes_never_have_one_effect_in_flight_together():
     code = """
 import os, pathlib
 def enter(door):
@@ -266,7 +283,7 @@ with rienda.run():
     assert [each.communicate()[0] for each in [python(code), python(code)]] == ["{'ok'}\n"] * 2
 
 
-def test_a_burst_heeds_a_doubt_the_deadline_and_a_stop_at_the_very_next_call(clock):
+def test_a_doubt_the_deadline_and_a_stop_apply_to_the_very_next_call(clock):
     @rienda.tool
     def pay(number):
         if number == 50:

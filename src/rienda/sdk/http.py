@@ -158,6 +158,10 @@ class _AsyncTransport(httpx2.AsyncBaseTransport):
 def _options(options: dict[str, Any]) -> dict[str, Any]:
     if bypass := options.keys() & {"proxy", "mounts", "transport"}:
         raise TypeError(f"`{min(bypass)}` would take requests round Rienda. For a proxy, set $HTTPS_PROXY.")
+    if options.get("verify", True) is not True or options.get("cert"):
+        raise TypeError(
+            "Rienda makes the connections, without `verify` or `cert`. For your own CA, set $SSL_CERT_FILE."
+        )
     return {"timeout": TIMEOUT} | options | {"trust_env": False}
 
 

@@ -56,16 +56,12 @@ class Run:
             "max_steps": max_steps,
             "max_depth": None,  # the policy's
         }
-        try:
-            budget = msgspec.convert(given, TaskBudget, strict=False)
-        except msgspec.ValidationError as error:
-            raise ValueError(f"rienda.run was given a bad limit: {error}".replace("$.", "")) from None
+        self.limits = settings.from_keywords(TaskBudget, given, "rienda.run").limits()
         if clearance is not None and (not isinstance(clearance, int) or clearance < 0):
             raise ValueError("`clearance` must be a whole number, from 0.")
         if not isinstance(user or "", str) or not isinstance(department or "", str):
             raise TypeError("`user` and `department` must be text.")
-        self.id = new_id("run") if id is None else run_id(id)
-        self.limits = budget.limits()
+        self.id = new_id("run") if id is None else run_id(str(id))
         self.parent: Run | None = None
         self.is_open = False
         self.spent_elsewhere: dict[str, Nano] = {}  # at each gateway that keeps a ledger of its own
@@ -73,6 +69,9 @@ class Run:
         self._config, self._key = config, key
         self._identity, self._may_delegate = (user, department, clearance), True
         self._token: Token[Run | None] | None = None
+
+    def __repr__(self) -> str:
+        return f"rienda.run({self.id!r})"
 
     def __enter__(self) -> Self:
         outer = self._prepare()
@@ -158,6 +157,8 @@ class Run:
 
     @property
     def runtime(self) -> Runtime:
+        if not self._token:
+            raise RuntimeError("This run has not begun. Use it as `with rienda.run(…) as run:`.")
         if not self._runtime.close.alive or self._runtime.process != os.getpid():
             self._runtime = runtime_of(self.source)
         return self._runtime

@@ -2,16 +2,19 @@
 
 import os
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from msgspec import structs
+from msgspec import Struct, ValidationError, convert, structs
 
 from rienda.core.run import Limits
 from rienda.policy import Policy, load_policy
 from rienda.policy.budgets import TaskBudget
 from rienda.policy.load import default_file
 from rienda.policy.schema import Settings
+from rienda.policy.section import nearest
 from rienda.policy.tools import Tool
+
+S = TypeVar("S", bound=Struct)
 
 
 class File(NamedTuple):
@@ -29,6 +32,17 @@ class Source(NamedTuple):
 
 
 polling_tools: set[str] = set()  # declared so by their decorators, of which the loop guard must be told
+
+
+def from_keywords(section: type[S], given: dict[str, Any], taker: str) -> S:
+    """Keywords are checked as the same settings in a file would be."""
+    if unknown := given.keys() - set(section.__struct_fields__):
+        raise TypeError(f"{taker} has no setting `{min(unknown)}`. {nearest(min(unknown), section.__struct_fields__)}")
+    times = {name: round(value) for name, value in given.items() if name.endswith("_ms") and isinstance(value, float)}
+    try:
+        return convert(given | times, section, strict=False)
+    except ValidationError as error:
+        raise ValueError(f"{taker} was given a bad setting: {error}".replace("$.", "")) from None
 
 
 def _file(path: str | os.PathLike[str]) -> File:

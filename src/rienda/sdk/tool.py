@@ -6,13 +6,10 @@ import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-import msgspec
-
-from rienda.policy.section import nearest
 from rienda.policy.tools import Tool
 from rienda.sdk import context, runtime
 from rienda.sdk.hosts import LoopHost, ThreadHost, complete
-from rienda.sdk.settings import polling_tools
+from rienda.sdk.settings import from_keywords, polling_tools
 from rienda.tools.arguments import KEY, Parameters, as_json
 from rienda.tools.call import Host, ToolCall
 from rienda.tools.contract import UNDECLARED, contract_of
@@ -27,12 +24,7 @@ _contract_of = functools.lru_cache(4096)(contract_of)
 
 
 def terms(**settings: Any) -> Tool:
-    if unknown := settings.keys() - set(Tool.__struct_fields__):
-        raise TypeError(f"A tool has no setting `{min(unknown)}`. {nearest(min(unknown), Tool.__struct_fields__)}")
-    try:
-        return msgspec.convert(settings, Tool, strict=False)
-    except msgspec.ValidationError as error:
-        raise ValueError(f"A tool was given a bad setting: {error}".replace("$.", "")) from None
+    return from_keywords(Tool, settings, "A tool")
 
 
 def is_guarded(function: object) -> bool:
@@ -105,6 +97,10 @@ def _decorate(name: str | None, own: Tool, check: Callable[..., Any] | None, fun
         raise TypeError("rienda.tool takes a function that returns its result. Its settings are keywords.")
     if not (name := name or getattr(function, "__name__", None)):
         raise TypeError("This callable has no name, so give it one: rienda.tool(name=…).")
+    if is_guarded(function) and name == function.__name__:
+        raise TypeError(f"{name} has a contract already. Give all its settings to one rienda.tool.")
+    if check is not None and not callable(check):
+        raise TypeError("`status_check` must be a function that takes the tool's own arguments.")
     if own.polling:
         polling_tools.add(name)
     parameters, blocking = Parameters(function), not _is_async(function)

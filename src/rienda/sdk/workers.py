@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from contextvars import copy_context
 from functools import cache
+from types import CoroutineType
 from typing import Any
 
 from rienda.sdk import context
@@ -45,7 +46,11 @@ class RunningThread:
         variables, run, function, key = self._work
         _own.job = self
         try:
-            self.value = variables.run(context.in_run, run, function, key)
+            value = variables.run(context.in_run, run, function, key)
+            if isinstance(value, CoroutineType):  # to call that `ok` would report work that was never done
+                value.close()
+                raise TypeError("it returned a coroutine, which nobody would run. Write it as `async def`")
+            self.value = value
         except BaseException as error:
             self.error = error
         _own.job = None
