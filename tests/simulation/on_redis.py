@@ -10,7 +10,7 @@ from tests.simulation.world import World
 
 
 class RedisWorld(World):
-    turns, aftermath_s = 500, 11
+    turns, aftermath_s, max_agents = 700, 11, 16
 
     def __init__(self, seed, folder, redis):
         super().__init__(seed, folder, stores={"state": redis.url})

@@ -46,7 +46,7 @@ def on_redis(tmp_path):
 
 
 def test_the_promises_hold_on_redis(on_redis):
-    seen, broken = survey(range(40), on_redis)
+    seen, broken = survey(range(30), on_redis)
     assert broken == {} and seen["broken connections"] and seen["crashes"]
 
 

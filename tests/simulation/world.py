@@ -112,7 +112,7 @@ def _at_once(executor, function, *arguments):
 class World(logging.Handler):
     turns = 200  # about as many as a seed takes
     aftermath_s = 5
-    max_faults = 4
+    max_faults, max_agents = 4, 6
 
     def __init__(self, seed, folder, **more_settings):
         super().__init__(logging.ERROR)
@@ -153,7 +153,7 @@ class World(logging.Handler):
         for _ in range(chance.randint(0, self.max_faults)):
             fault = chance.choice(self.faults)
             self.machine.after_turns(chance.randrange(self.turns), lambda fault=fault: self._calm or fault())
-        await asyncio.gather(*[Agent(self, number).work() for number in range(chance.randint(1, 6))])
+        await asyncio.gather(*[Agent(self, number).work() for number in range(chance.randint(1, self.max_agents))])
         self._calm = True
         await asyncio.sleep(self.aftermath_s)  # late results arrive, and the dead are noticed
         gateway = await self.gateway()

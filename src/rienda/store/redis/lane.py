@@ -48,6 +48,22 @@ class Change:
         self.done: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         self.number, self.is_repeat = 0, False
 
+    @property
+    def is_due(self) -> bool:
+        """Once its caller has been told of a failure, only a lasting one is still carried out."""
+        return self.lasting or not self.done.done() or self.done.cancelled()
+
+    def work_out(self, draft: Draft) -> object:
+        """An error is an outcome too, which counts only if what it was based on proves true."""
+        earlier_receipts = len(draft.receipts)
+        try:
+            return self.work(draft)
+        except Exception as error:
+            return error
+        finally:
+            if self.is_repeat:  # its receipts are written
+                del draft.receipts[earlier_receipts:]
+
     def end(self, outcome: object) -> None:
         if self.done.done():
             return
@@ -100,7 +116,7 @@ class Lane:
                     self._give_up(unavailable(TimeoutError("other replicas keep changing the same run")), PATIENCE_S)
                 except Refusal as outage:
                     await self._wait_out(outage)
-                self._queue[:0] = [each for each in self._batch if each.lasting or not _has_failed(each)]
+                self._queue[:0] = [change for change in self._batch if change.is_due]
         except Exception as error:
             log.exception("A commit to Redis failed")
             for change in (*self._batch, *self._queue):
@@ -114,48 +130,42 @@ class Lane:
         for change in (*self._batch, *self._queue):
             if now - change.at >= (PATIENCE_S if change.lasting else patience_s):
                 change.end(outage)
-        self._queue = [each for each in self._queue if each.lasting or not _has_failed(each)]
+        self._queue = [change for change in self._queue if change.is_due]
 
     async def _wait_out(self, outage: Refusal) -> None:
         self._give_up(outage, 0)
         await asyncio.sleep(RETRY_S)
 
     async def _commit(self, mode: str) -> bool:
-        state, outcomes = self._state, list[object]()
+        state = self._state
         draft, number = Draft(state.known, self._chance.getrandbits(STEP_BITS) + 1), next(state.numbers)
-        for change in self._batch:
-            receipts = len(draft.receipts)
-            try:
-                outcomes.append(change.work(draft))
-            except Exception as error:  # it counts only if what it was based on proves true
-                outcomes.append(error)
-            if change.is_repeat:
-                del draft.receipts[receipts:]
+        outcomes = [change.work_out(draft) for change in self._batch]
         owed = self.owed + draft.receipts
-        keys, words = draft.words(self.desk, self._turn)
-        packed_owed = draft.version_after(b"") + _pack(owed) if owed else b""
-        words[:0] = packed_owed, state.news.channel, state.news.pack(draft.bulletin())
+        keys, lists = draft.words(self.desk, self._turn)
+        owed_cell = draft.version_after(b"") + _pack(owed) if owed else b""
+        terms = [owed_cell, state.news.channel, state.news.pack(draft.bulletin()), *lists]
 
         failures = 0
         while True:
-            try:
-                commit = COMMIT(keys, [number, self._applied, "ask" if failures else mode, *words])
+            try:  # after a failure, it only asks what became of the commit
+                commit = COMMIT(keys, [number, self._applied, "ask" if failures else mode, *terms])
                 applied, in_turn, stale, sums = (await state.link.ask_all([*draft.beside, commit]))[-1]
                 break
             except Refusal as outage:
                 failures += 1
                 if failures > 1:  # the first may only be a connection that had been closed while idle
                     await self._wait_out(outage)
-        draft.learn(stale, sums, applied == number, just_now=not failures)
+        is_made: bool = applied == number
+        draft.learn(stale, sums, is_made, just_now=not failures)
         if stale:
             state.news.is_wanted = True
-        if applied == number:
+        if is_made:
             await self._finish(draft, number, owed, outcomes)
         elif applied < self._applied:
             self._repeat_after(applied)
         elif not in_turn:
             await asyncio.sleep(TURN_POLL_S)
-        return bool(applied == number)
+        return is_made
 
     async def _finish(self, draft: Draft, number: int, owed: list[Receipt], outcomes: list[object]) -> None:
         self._applied, self.owed, self._desk_has_receipts = number, owed, bool(owed)
@@ -178,7 +188,3 @@ class Lane:
             change.is_repeat = True
             self._remembered.pop()
         self._batch[:0], self._applied = lost, applied
-
-
-def _has_failed(change: Change) -> bool:
-    return change.done.done() and not change.done.cancelled()

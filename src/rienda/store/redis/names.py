@@ -4,6 +4,8 @@ SECRET = "rienda:secret"
 SWITCHES = "rienda:switches"
 RUN_INDEX = "rienda:runs"
 OWNER_MARK = "@"  # a shard's name can't be empty, and an owner's can
+HOLD = "hold:"  # before a receipt's id, as a field of a desk
+BOOKED = b"-"  # in place of a hold that another process has booked
 
 
 def prefix_of(shard: str) -> str:
@@ -21,8 +23,8 @@ def of_owner(owner: str, name: str) -> str:
 
 def of_run(key: str) -> str:
     owner, _, run_id = key.partition("/")
-    return f"rienda:{{{OWNER_MARK}{owner}}}:run:{run_id}"
+    return of_owner(owner, f"run:{run_id}")
 
 
 def of_anchor(owner: str, anchor: int) -> str:
-    return f"rienda:{{{OWNER_MARK}{owner}}}:anchor:{anchor:x}"
+    return of_owner(owner, f"anchor:{anchor:x}")

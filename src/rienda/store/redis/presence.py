@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rienda.core.errors import Refusal
 from rienda.store.process import Process
 from rienda.store.redis.link import Link, Script
-from rienda.store.redis.names import desk_of
+from rienda.store.redis.names import OWNER_MARK, desk_of
 
 LEASE_S = 10
 RENEW_EVERY_S = 1
@@ -18,7 +18,7 @@ DESK_KEPT_S = 7 * 86_400  # for a process that was only cut off, and comes back 
 
 LEASES = "rienda:{processes}:leases"
 PULSE = "rienda:{processes}:pulse"
-ALL_SHARDS = "rienda:{processes}:shards"
+_ALL_SHARDS = "rienda:{processes}:shards"
 
 _NOW = "local now = redis.call('TIME')[1]\n"
 _RENEW = Script(f"""{_NOW}
@@ -45,8 +45,8 @@ return redis.call('ZREM', KEYS[1], ARGV[1])
 """)
 
 
-def shards_key(process: str) -> str:
-    return f"{ALL_SHARDS}:{process}"
+def _shards_key(process: str) -> str:
+    return f"{_ALL_SHARDS}:{process}"
 
 
 class Dead(NamedTuple):
@@ -77,7 +77,7 @@ class Presence:
 
     async def _renew(self, *shards: str, lease_s: float | None = None) -> None:
         process, began, expected = self._process.id, monotonic(), len(self.shards.union(shards))
-        keys, terms = [LEASES, shards_key(process), ALL_SHARDS], [process, LEASE_S if lease_s is None else lease_s]
+        keys, terms = [LEASES, _shards_key(process), _ALL_SHARDS], [process, LEASE_S if lease_s is None else lease_s]
         if await self._link.ask(*_RENEW(keys, [*terms, *shards])) < expected:  # it had been taken for dead
             await self._link.ask(*_RENEW(keys, [*terms, *self.shards]))
             await self._link.ask_all([("PERSIST", desk_of(shard, process)) for shard in self.shards])
@@ -107,9 +107,17 @@ class Presence:
                 alive.add(process)
         return alive, dead
 
+    async def shards_of(self, dead: Dead) -> list[str]:
+        return [shard.decode() for shard in await self._link.ask("SMEMBERS", _shards_key(dead.process))]
+
+    async def owners(self) -> list[str]:
+        """The keys that have ever called."""
+        shards = [shard.decode() for shard in await self._link.ask("SMEMBERS", _ALL_SHARDS)]
+        return sorted(shard.removeprefix(OWNER_MARK) for shard in shards if shard.startswith(OWNER_MARK))
+
     async def strike_off(self, dead: Dead, shards: list[str]) -> None:
         """Unless it has renewed its lease meanwhile."""
-        if await self._link.ask(*_STRIKE([LEASES, shards_key(dead.process)], [dead.process, dead.lease])):
+        if await self._link.ask(*_STRIKE([LEASES, _shards_key(dead.process)], [dead.process, dead.lease])):
             await self._link.ask_all([("EXPIRE", desk_of(shard, dead.process), DESK_KEPT_S) for shard in shards])
 
     async def leave(self, is_clear: bool) -> None:
@@ -121,7 +129,7 @@ class Presence:
         with suppress(Refusal):
             if is_clear:
                 desks = [("DEL", desk_of(shard, process)) for shard in self.shards]
-                await self._link.ask_all([*desks, ("DEL", shards_key(process)), ("ZREM", LEASES, process)])
+                await self._link.ask_all([*desks, ("DEL", _shards_key(process)), ("ZREM", LEASES, process)])
                 (self._signs / process).unlink(missing_ok=True)
             else:
                 await self._renew(lease_s=0)

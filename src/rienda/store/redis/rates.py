@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from rienda.core.rates import PerMinute, Waits
 from rienda.store.redis.link import Script
 from rienda.store.redis.names import of_owner
+from rienda.store.redis.state import state_of
 
 if TYPE_CHECKING:
     from rienda.services import Services
@@ -34,8 +35,7 @@ _ADD = Script("""
 
 class RedisRates:
     def __init__(self, services: "Services") -> None:
-        assert services.state
-        self._link = services.state.link
+        self._link = state_of(services).link
 
     async def add(self, owner: str, limits: PerMinute, requests: int, tokens: int) -> Waits:
         terms = limits.requests or 0, limits.tokens or 0, requests, tokens

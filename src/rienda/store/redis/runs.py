@@ -33,7 +33,7 @@ class RedisRuns(Runs):
         return sorted(await self._read(keys), key=lambda run: run.started)
 
     async def named(self, run_id: str) -> list[Run]:
-        return await self._read([run_key(owner, run_id) for owner in await self._state.owners()])
+        return await self._read([run_key(owner, run_id) for owner in await self._state.presence.owners()])
 
     async def _listed(self, *span: str | int | float) -> dict[str, int]:
         flat = await self._link.ask("ZRANGE", RUN_INDEX, *span, "WITHSCORES")
@@ -55,7 +55,9 @@ class RedisRuns(Runs):
         return found
 
     async def stopped(self) -> list[Run]:
-        return await self._members([(owner, of_owner(owner, "stopped")) for owner in await self._state.owners()])
+        return await self._members(
+            [(owner, of_owner(owner, "stopped")) for owner in await self._state.presence.owners()]
+        )
 
     async def all_stopped(self) -> bool:
         return (await self._state.switches.read()).all_stopped_at is not None

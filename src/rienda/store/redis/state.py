@@ -20,7 +20,7 @@ from rienda.store.redis.lane import PATIENCE_S, Lane
 from rienda.store.redis.link import Link, Script
 from rienda.store.redis.names import OWNER_MARK, SWITCHES, of_run
 from rienda.store.redis.news import News
-from rienda.store.redis.presence import ALL_SHARDS, Presence
+from rienda.store.redis.presence import Presence
 from rienda.store.redis.switches import Switches
 
 if TYPE_CHECKING:
@@ -62,17 +62,6 @@ class RedisState:
     def lane_of(self, owner: str) -> Lane:
         return self.lane(OWNER_MARK + owner)
 
-    async def owners(self) -> list[str]:
-        shards = [shard.decode() for shard in await self.link.ask("SMEMBERS", ALL_SHARDS)]
-        return sorted(shard[1:] for shard in shards if shard.startswith(OWNER_MARK))
-
-    async def read(self, keys: Sequence[str]) -> list[bytes]:
-        """Cells as they are now; empty for those that there aren't."""
-        values = [value or b"" for value in await self.link.ask_all([("GET", key) for key in keys])]
-        for key, value in zip(keys, values, strict=True):
-            self.known.learn((key, ""), value)
-        return [value[VERSION_BYTES:] for value in values]
-
     async def read_field(self, key: str, field: str) -> bytes:
         self.known.learn((key, field), value := await self.link.ask("HGET", key, field) or b"")
         return value[VERSION_BYTES:]
@@ -84,7 +73,12 @@ class RedisState:
         return {field: value[VERSION_BYTES:] for field, value in found.items()}
 
     async def read_runs(self, keys: Sequence[str]) -> list[Run]:
-        return [unpack_run(body) for body in await self.read([of_run(key) for key in keys]) if body]
+        """Those of them that there are, as they are now."""
+        names = [of_run(key) for key in keys]
+        values = await self.link.ask_all([("GET", name) for name in names])
+        for name, value in zip(names, values, strict=True):
+            self.known.learn((name, ""), value or b"")
+        return [unpack_run(value[VERSION_BYTES:]) for value in values if value]
 
     async def keep_receipts(self, lane: Lane) -> Refusal | None:
         """Writes what the lane owes in this replica's table. Until that works, nothing more is held."""
