@@ -77,9 +77,10 @@ class FunctionSubject:
             taken = {snake_case(name) for name in self._names}
             keywords |= {name: value for name, value in case.variables.items() if snake_case(name) not in taken}
         given = {name: value for name, value in keywords.items() if value is not None}
+        inputs = [] if case.input is None else [case.input]
         async with Run() as run:
             started = time.perf_counter()
-            value = await _in_thread(lambda: self._function(*[case.input] * (case.input is not None), **given))
+            value = await _in_thread(lambda: self._function(*inputs, **given))
             try:
                 value = await value if inspect.isawaitable(value) else value
             except (Exception, SystemExit) as error:

@@ -122,7 +122,8 @@ class Evaluation:
         if self.baseline and (not prompt or self.baseline.endswith(".json") or Path(self.baseline).is_file()):
             return Baseline.read(Path(self.baseline)), None
         if not prompt:
-            self._notes += ["Only a prompt can be compared with a Git revision."] * bool(self.since)
+            if self.since:
+                self._notes.append("Only a prompt can be compared with a Git revision.")
             return None, None
         if self.baseline:
             label = self.baseline if "@" in self.baseline else f"{prompt.name}@{self.baseline}"

@@ -116,13 +116,7 @@ class Run:
             raise ValueError(f"Run {self.id} can't be nested in itself.")
         caller = msgspec.structs.replace(outer, run_id=self.id, parents=above, limits=None)
         if self._key:
-            if not (key := await services.keys.find(self._key)):
-                raise SetupError("The `key` given to rienda.run is unknown or revoked.")
-            if above and key.name != outer.key:
-                raise ValueError("A nested run draws on its parent, so it can't have another key.")
-            if not above:
-                caller.key, caller.department, caller.clearance = key.name, key.department, key.clearance
-                caller.daily_cost, self._may_delegate = key.daily_cost, key.delegate
+            await self._take_key(self._key, caller)
         self._may_delegate &= not self.parent or self.parent._may_delegate
         if self._identity != (None, None, None):
             self._act_for_user(caller)
@@ -131,6 +125,15 @@ class Run:
         own = None if self.limits == Limits() else self.limits
         await services.ledger.open(msgspec.structs.replace(self.ref, limits=own))
 
+    async def _take_key(self, token: str, caller: Caller) -> None:
+        if not (key := await self._runtime.services.keys.find(token)):
+            raise SetupError("The `key` given to rienda.run is unknown or revoked.")
+        if not caller.parents:
+            caller.key, caller.department, caller.clearance = key.name, key.department, key.clearance
+            caller.daily_cost, self._may_delegate = key.daily_cost, key.delegate
+        elif key.name != caller.key:
+            raise ValueError("A nested run draws on its parent, so it can't have another key.")
+
     def _act_for_user(self, caller: Caller) -> None:
         """Code with no key is trusted to say who it serves. A key, or a parent that has said so, is a ceiling."""
         user, department, clearance = self._identity
@@ -138,10 +141,10 @@ class Run:
             raise ValueError("Only a key made with --delegate may name an end user, department or clearance.")
         if not (caller.key or caller.user or caller.department or caller.clearance is not None):
             caller.user, caller.department, caller.clearance = user or "", department or "", clearance
-        else:
-            inherited = caller.clearance if self.parent and user in (None, caller.user) else 0
-            level = inherited or 0 if clearance is None else clearance
-            act_for(caller, caller, user or caller.user, department or "", level)
+            return
+        if clearance is None:  # only a sub-agent that serves the same person inherits it
+            clearance = caller.clearance if self.parent and user in (None, caller.user) else 0
+        act_for(caller, caller, user or caller.user, department or "", clearance or 0)
 
     def _activate(self) -> None:
         context.follow_threads()

@@ -17,6 +17,7 @@ import psutil
 from rienda.core.errors import SetupError
 
 SCRATCH, PYTHON_HOME = "/scratch", "/opt/python"
+NOBODY = "65534"
 WATCH_EVERY_S = 0.05
 MAX_FILES = 100_000
 MB = 2**20
@@ -62,17 +63,8 @@ def _command(folder: Path, caps: Caps, program: Sequence[str]) -> list[str]:
     limits = f"ulimit -c 0 && ulimit -v {caps.memory_mb * 1024} && ulimit -f {caps.disk_mb * 2048}"
     return [
         bwrap,
-        *(
-            "--unshare-all",
-            "--unshare-user",
-            "--disable-userns",
-            "--cap-drop",
-            "ALL",
-            "--uid",
-            "65534",
-            "--gid",
-            "65534",
-        ),
+        *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
+        *("--uid", NOBODY, "--gid", NOBODY),
         *("--die-with-parent", "--new-session", "--hostname", "sandbox", "--clearenv"),
         *("--setenv", "PATH", f"{PYTHON_HOME}/bin:/usr/local/bin:/usr/bin:/bin", "--setenv", "HOME", SCRATCH),
         *("--setenv", "LANG", "C.UTF-8", "--setenv", "PYTHONUNBUFFERED", "1"),
