@@ -47,6 +47,7 @@ def stops(done):
         pytest.param(json.dumps(RUNS), id="array"),
         pytest.param(json.dumps(RUNS, indent=2), id="indented array"),
         pytest.param("\n".join(json.dumps(run, indent=2) for run in RUNS), id="indented objects"),
+        pytest.param(f"# Monday\n```json\n{json.dumps(RUNS, indent=2)}\n```\n", id="copied from a chat"),
         pytest.param(LINES.replace('"assistant"', '"Assistant"'), id="capitals"),
         pytest.param(LINES.replace('"없음"', '{"rows": NaN}'), id="results as objects"),
         pytest.param(LINES.replace("없음", "\\ud83d"), id="half an emoji"),

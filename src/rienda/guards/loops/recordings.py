@@ -22,6 +22,7 @@ RESPONSES_ITEMS = ("_call", "_output", "_request", "_response", "_tools", "reaso
 
 _decode = json.JSONDecoder(parse_constant=lambda name: None).raw_decode
 _content = re.compile(r"\S").search
+_to_next_value = re.compile(r"(?:\s++|(?:#|//|```).*+)*+(?=\S)").match  # past comments and code fences
 
 
 class Recording(NamedTuple):
@@ -64,18 +65,18 @@ def _values(file: BinaryIO) -> Iterator[tuple[int, Any]]:
         line = 1
         while text := lines.readline(MAX_RUN_CHARS + 1):
             at, whole = 0, False
-            while found := _content(text, at):
+            while gap := _to_next_value(text, at):
                 if len(text) > MAX_RUN_CHARS:
                     raise ValueError(f"it is over {MAX_RUN_CHARS >> 20} MB. Save it as JSON Lines, one run a line.")
                 try:
-                    value, end = _decode(text, found.start())
+                    value, end = _decode(text, gap.end())
                 except json.JSONDecodeError as error:
                     if whole or _content(text, error.pos):
                         error.lineno += line - 1 - text.count("\n", 0, at)
                         raise
                     text, whole = text + lines.read(MAX_RUN_CHARS), True  # it goes on over more lines
                     continue
-                yield line + text.count("\n", at, found.start()), value
+                yield line + text.count("\n", at, gap.end()), value
                 line, at = line + text.count("\n", at, end), end
             line += 1
 
