@@ -63,6 +63,8 @@ CARD = "4111", "1111", "1111", "1111"
         ("KR_RRN", "It is «900101 - 1234567»"),
         ("IBAN_CODE", "«ES91  2100  0418  4502  0005  1332» or «ES 91 2100 0418 4502 0005 1332»"),
         ("ES_NIF", "DNI «12 345 678 Z», o «12345678 - Z»"),
+        ("API_KEY", f"\x1b[1;31m«{OPENAI_KEY}»\x1b[0m"),
+        ("PHONE_NUMBER", json.dumps("phone: \x1b[32m«4155550132»\x1b[m", ensure_ascii=False)),
         ("API_KEY", "MAPS_KEY=«9f8a7bc6d5e4f3a2b1c0d9e8»"),
         ("EMAIL_ADDRESS", "Write to <«ana.ruiz+shop@example.co.uk»>."),
         ("EMAIL_ADDRESS", "메일은«minsu@example.kr»입니다"),

@@ -44,12 +44,6 @@ log = logging.getLogger("rienda")
 _shapes = lru_cache(256)(Shapes)
 
 
-class Unmasking(TextRewriter):
-    def __init__(self, restorer: Restorer) -> None:
-        super().__init__(restorer.flow)
-        self.arguments = restorer.arguments
-
-
 class Masking:
     def __init__(self, services: Services) -> None:
         self._settings, self._secret = services.policy.pii, services.secret.derive("placeholders")
@@ -177,5 +171,5 @@ def _account_for(call: ModelCall, work: Pass) -> Values:
     if not detector.reversible.issuperset(counts):
         values = {code: value for code, value in values.items() if value.type in detector.reversible}
     if values:
-        call.outlet.rewriter = Unmasking(Restorer(_shapes(tuple(counts)), values, work.known.has_escapes))
+        call.outlet.rewriter = TextRewriter(Restorer(_shapes(tuple(counts)), values, work.known.has_escapes))
     return values

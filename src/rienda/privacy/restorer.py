@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import reduce
 
+from rienda.core.patterns import finder
 from rienda.core.placeholder import HASH_CHARS, MAX_TYPE_CHARS
 from rienda.privacy.values import JSON_STRING, Quoting, Values, escaped, is_json, unescaped
 
@@ -25,6 +26,9 @@ class Shapes:
         whole, flags = "|".join(map("".join, spelled)), re.IGNORECASE | re.ASCII
         self.whole = re.compile(f"(?:{whole})([0-9a-f]{{{HASH_CHARS}}})", flags)
         self.begun = re.compile(rf"(?:{'|'.join(begun)})\\{{0,2}}\Z", flags)
+        # In JSON that is not yet parsed: a whole one, a value that ends in the beginning of one, or an escaped letter.
+        ways = [f"(?:{whole})[0-9a-f]{{{HASH_CHARS}}}", *[rf'{each}\\*"[^:]' for each in begun], r"\\u00[3-7]"]
+        self.may_be_in = finder(["(?i)" + "|".join(ways).replace(_UNDERSCORE, r"\\*_")])
 
 
 class Flow:
@@ -61,6 +65,10 @@ class Flow:
 class Restorer:
     def __init__(self, shapes: Shapes, values: Values, has_escapes: bool) -> None:
         self._shapes, self._values, self._has_escapes = shapes, values, has_escapes
+
+    def concerns(self, json: bytes) -> bool:
+        """To tell how a value with escapes is spelled, a flow follows every quote."""
+        return self._has_escapes or bool(self._shapes.may_be_in(json))
 
     def flow(self) -> Flow:
         return Flow(self._shapes, self._values, self._has_escapes)

@@ -1,13 +1,16 @@
 """Runs many rules over a text. One pass of RE2 tells which of their patterns are worth a pass of their own."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import re2
 
+from rienda.core.patterns import finder
 from rienda.privacy.view import MAY_BE_ODD, Span
 
 Places = Iterator[tuple[int, int]]
+
+_ANY_TEXT = r"\A"  # so that no match at all means that RE2 gave up, and every rule is tried
 
 
 class Rule(NamedTuple):
@@ -28,24 +31,15 @@ def always(kind: str) -> Callable[[str, Places], list[Span]]:
     return lambda text, places: [Span(start, end, kind) for start, end in places]
 
 
-def _finder(patterns: Iterable[str]) -> Callable[[bytes], list[int] | None]:
-    """Gives the numbers of the patterns that a text has, from 1. Every text has 0, so None means that RE2 gave up."""
-    every = re2.Set.SearchSet()
-    for pattern in (r"\A", *patterns):
-        every.Add(pattern)
-    every.Compile()
-    return every.Match  # type: ignore[no-any-return]
-
-
 class Scanner:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = [(re2.compile(rule.pattern), rule.check) for rule in rules]
-        patterns = [*dict.fromkeys(filter(None, [part for rule in rules for part in (rule.pattern, rule.needs)]))]
-        numbers = {"": 0} | {pattern: number for number, pattern in enumerate([*patterns, MAY_BE_ODD], 1)}
-        self._wanted = [{numbers[rule.pattern], numbers[rule.needs]} for rule in rules]
-        self._all, self._odd = _finder([*patterns, MAY_BE_ODD]), numbers[MAY_BE_ODD]
+        parts = [part for rule in rules for part in (rule.pattern, rule.needs) if part]
+        numbers = {pattern: number for number, pattern in enumerate(dict.fromkeys([_ANY_TEXT, MAY_BE_ODD, *parts]))}
+        self._wanted = [{numbers[rule.pattern], numbers[rule.needs or _ANY_TEXT]} for rule in rules]
+        self._all, self._odd = finder(numbers), numbers[MAY_BE_ODD]
         # Each word makes an automaton larger, and so slower when the processor's cache is cold, as it is in a server.
-        self._clues = _finder({rule.clue or rule.pattern for rule in rules} | {MAY_BE_ODD})
+        self._clues = finder([_ANY_TEXT, MAY_BE_ODD, *{rule.clue or rule.pattern for rule in rules}])
 
     def is_clear(self, original: str) -> bool:
         """Whether a text is its own view, and no rule's pattern is in it."""

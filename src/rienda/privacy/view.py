@@ -30,10 +30,11 @@ _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "/": "/", "'": "'"}
 _IN_URL = r"(?i:40|2[0b]|[cd][0-9a-f]%[89ab][0-9a-f]|e[0-9a-f](?:%[89ab][0-9a-f]){2})"  # after a %: one character
 _ESCAPE = re.compile(r"""\\(?:\\{0,7}(?:u([0-9a-fA-F]{4})|([nrt"/']))|\\{1,7})""")  # JSON in JSON doubles backslashes
 _URL_ESCAPE = re.compile(f"%{_IN_URL}")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")  # as a shell's output has
 _LOOK_ALIKE = re.compile(f"[{''.join(_LOOK_ALIKES)}]")
 _ASCII = bytes(range(128))
 # For RE2: a text without this is its own view.
-MAY_BE_ODD = rf"""[{"".join(_LOOK_ALIKES)}\x{{300}}-\x{{36f}}\x{{1100}}-\x{{1112}}]|\\[\\unrt"/']|%{_IN_URL}"""
+MAY_BE_ODD = rf"""[{"".join(_LOOK_ALIKES)}\x1b\x{{300}}-\x{{36f}}\x{{1100}}-\x{{1112}}]|\\[\\unrt"/']|%{_IN_URL}"""
 # As macOS writes file names, and as text copied from a PDF often comes.
 _MARKS = re.compile("[\u0300-\u036f\u1161-\u1175]")
 _DECOMPOSED = re.compile("[A-Za-z][\u0300-\u036f]+|[\u1100-\u1112][\u1161-\u1175][\u11a8-\u11c2]?")
@@ -84,6 +85,8 @@ class View:
         self.text, self._steps = original, list[Shortening]()
         if "\\" in original:
             self._shorten(_ESCAPE.finditer(original), _unescaped)
+        if "\x1b" in self.text:
+            self._shorten(_COLOUR.finditer(self.text), lambda colour: "")
         if "%" in self.text:
             self._shorten(_URL_ESCAPE.finditer(self.text), lambda escape: unquote(escape[0])[0])
         if not self.text.isascii():

@@ -1,6 +1,5 @@
 """Changes the text of an answer on its way out, whole or streamed. Tool calls and reasoning are left alone."""
 
-from collections.abc import Callable
 from typing import Any, Protocol
 
 from rienda.wire import sse
@@ -44,20 +43,28 @@ class Flow(Protocol):
 
     def feed(self, text: str) -> str: ...
     def end(self) -> str:
-        """What was kept back."""
+        """What has been kept back so far."""
+
+
+class Changes(Protocol):
+    def flow(self) -> Flow: ...
+    def text(self, text: str) -> str: ...
+    def arguments(self, arguments: str) -> str: ...
+    def concerns(self, json: bytes) -> bool:
+        """False if a flow that has kept nothing back need not see this JSON's texts."""
 
 
 class TextRewriter:
-    def __init__(self, new_flow: Callable[[], Flow]) -> None:
-        self._new_flow = new_flow
+    def __init__(self, changes: Changes) -> None:
+        self._new_flow, self._concerns = changes.flow, changes.concerns
+        self.text, self.arguments = changes.text, changes.arguments
         self._open: dict[Any, tuple[Flow, Json, Json, str]] = {}  # with its last event, and where the text is in it
-        self._added = 0
-
-    def text(self, text: str) -> str:
-        flow = self._new_flow()
-        return flow.feed(text) + flow.end()
+        self._keeping: set[Any] = set()  # those of them that have kept something back
+        self._added = 0  # events
 
     def document(self, body: bytes) -> bytes:
+        if not self._concerns(body):
+            return body
         try:
             document = decode(body)
             return encode(document) if self._whole(document) else body
@@ -77,15 +84,20 @@ class TextRewriter:
         return changed
 
     def frames(self, frames: bytes, last: bool) -> bytes:
+        if not self._must_read(frames):
+            return frames
         try:
             return self._frames(frames, last)
         except UNREADABLE as error:
             raise malformed(error) from None
 
+    def _must_read(self, frames: bytes) -> bool:
+        return bool(self._keeping or self._added) or self._concerns(frames)
+
     def _frames(self, frames: bytes, last: bool) -> bytes:
         sent: list[bytes] = []
         for frame in frames.split(b"\n\n"):
-            data = sse.data_of(frame)
+            data = sse.data_of(frame) if self._must_read(frame) else b""
             if data == sse.DONE:
                 self._end_all(sent)
             elif data:
@@ -107,7 +119,7 @@ class TextRewriter:
                 if type(text := delta.get(key)) is str and text:
                     changed |= self._piece((index, key), event, delta, key)
                     if ends:
-                        delta[key], changed = delta[key] + self._open.pop((index, key))[0].end(), True
+                        delta[key], changed = delta[key] + self._close((index, key))[0].end(), True
                 elif text:
                     changed |= self._whole(text)
                 elif ends and (index, key) in self._open:
@@ -135,7 +147,12 @@ class TextRewriter:
         self._open[name] = flow, event, holder, key
         text: str = holder[key]
         holder[key] = new = flow.feed(text)
+        (self._keeping.add if flow.end() else self._keeping.discard)(name)
         return new != text
+
+    def _close(self, name: Any) -> tuple[Flow, Json, Json, str]:
+        self._keeping.discard(name)
+        return self._open.pop(name)
 
     def _end_all(self, sent: list[bytes]) -> None:
         for name in list(self._open):
@@ -143,7 +160,7 @@ class TextRewriter:
 
     def _end(self, name: Any, sent: list[bytes]) -> None:
         """What was kept back goes in one more event like the text's last."""
-        flow, event, holder, key = self._open.pop(name)
+        flow, event, holder, key = self._close(name)
         if not (rest := flow.end()):
             return
         holder[key] = rest

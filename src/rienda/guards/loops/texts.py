@@ -5,26 +5,16 @@ pass of RE2 tells which clues a text has.
 """
 
 import re
-from collections.abc import Callable, Iterable
 
 import msgspec
-import re2
+
+from rienda.core.patterns import finder
 
 EDGE_BYTES = 8192  # of a longer result, only the two ends are searched for what changes by itself
 OPENING_CHARS = 160
 DONE_CHARS = 80
 COURTESY_CHARS = 400
 SHAPE_KEYS = 12
-
-
-def _clue_finder(clues: Iterable[str | bytes]) -> Callable[[bytes], list[int] | None]:
-    """Gives the numbers of the clues that a text has, in any order."""
-    every = re2.Set.SearchSet()
-    for clue in clues:
-        every.Add(clue)
-    every.Compile()
-    return every.Match  # type: ignore[no-any-return]
-
 
 _CLOCK_CLUE = r"\d:\d\d|\b1[6-9]\d{8}|0x[0-9a-f]{8}|\d\.* ?(?:[mnuµ]?s\b|(?:mill?i)?se[cg]|초)"
 _CLOCK = re.compile(
@@ -59,7 +49,7 @@ _UNSTEADY = [
     (rb"[a-z]\[\d{3,7}\]:", re.compile(rb"\[(?<=[a-z]\[)[0-9]{3,7}\]:"), b""),  # as in "sshd[4121]:"
     *[(label, re.compile(label + rest), label) for label, rest in _AFTER_LABEL],
 ]
-_unsteady_clues = _clue_finder(clue for clue, _, _ in _UNSTEADY)
+_unsteady_clues = finder(clue for clue, _, _ in _UNSTEADY)
 _COUNTERS = re.compile(rb"(?:attempt|retry|retries|iteration|intento)s?\W{0,4}[0-9]+").sub
 _IDS = re.compile(rb"\b(?=[a-f-]{0,12}[0-9])[0-9a-f][0-9a-f-]{7,}\b").sub
 
@@ -83,7 +73,7 @@ _AFTER_FAILURE_WORD = {
     "return": r"[ _]?code\W{1,4}[1-9]",
 } | dict.fromkeys(map(re.escape, _FAILURE_PHRASES), "")
 _FAILURES = [re.compile(word + rest).search for word, rest in _AFTER_FAILURE_WORD.items()]
-_failure_clues = _clue_finder(_AFTER_FAILURE_WORD)
+_failure_clues = finder(_AFTER_FAILURE_WORD)
 _SEARCH = re.compile(r"search|query|find|grep|lookup|retriev|busca|consulta|검색|\"q\"").search
 _DONE = re.compile(
     r"\b(?:ok|okay|ack|acknowledged|done|success\w*|affected|(?:insert|update|delete) [0-9]|(?:sav|stor|record|updat"

@@ -61,6 +61,7 @@ INTRODUCTION = (
 _says_name, _is_title, _is_kin = (re.compile(each).match for each in (_SAYS_NAME, _TITLE, _KIN))
 _WORD = r"(?!(?i:the|an?|in|on|so|no|just|still|el|la|de|su|un)\b)[^\W\d_]{2,20}(?![\w@'’-]|\.[a-z])"
 _WORDS = re.compile(rf"{_WORD}(?: {_WORD}){{0,2}}").match
+_IS_NAMED_AFTER = re.compile(r"(?i)\b(?:avda?|av|avenida|calle|c|plaza|paseo|hospital(?: \w+)?)[./]? ?$").search
 _KOREAN_NAME = re.compile(r"[가-힣]{2,4}?(?=입니다|이?라고|이에요|예요|이고|인데)(?<!비밀)(?<!무엇)").match
 
 
@@ -69,6 +70,8 @@ def introduced(look_up: LookUp, text: str, start: int, end: int) -> list[Span]:
     first = end - 1
     if korean := _KOREAN_NAME(text, first):
         return [Span(*korean.span(), "PERSON")]
+    if _IS_NAMED_AFTER(text[max(start - 24, 0) : start]):
+        return []
     any_case, has_title, words = _says_name(text, start), _is_title(text, start), list[str]()
     for word in following[0].split() if (following := _WORDS(text, first)) else ():
         listed = look_up(word)
