@@ -54,6 +54,12 @@ def test_a_wrong_argument_is_explained(tmp_path, line, message):
     assert done.exit_code and message in done.stderr
 
 
+def test_init_says_where_the_data_from_before_it_stays(tmp_path):
+    assert rienda("init", "--config", "first.yaml", cwd=tmp_path).stderr == ""
+    rienda("keys", "create", "bot", cwd=tmp_path)
+    assert f"stay in {tmp_path / 'state' / 'rienda'}" in rienda("init", cwd=tmp_path).stderr
+
+
 def test_check_finds_a_data_folder_that_cant_be_made(tmp_path):
     write_policy(tmp_path, data_dir="rienda.yaml/data")
     assert "which can't be written" in rienda("check", cwd=tmp_path).stderr

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rienda.core.errors import SetupError
-from rienda.evals.suite import load_suite
+from rienda.evals.suite import load_suite, suites_at
 
 CLEAN = 'input,expected,max_cost\n"¿Sí, o no?",no,0.5\n우편번호,01230,\n'
 SAVED = {
@@ -54,6 +54,15 @@ def test_any_cells_survive_any_separator(tmp_path_factory, rows, separator):
     csv.writer(text := io.StringIO(), delimiter=separator).writerows([("input", "expected"), *rows])
     cases = read(tmp_path_factory.getbasetemp(), "any.csv", text.getvalue())
     assert [(case.input, case.expected) for case in cases] == rows
+
+
+def test_a_folder_means_its_yaml_suites(tmp_path):
+    (tmp_path / "cases.csv").touch()
+    with pytest.raises(SetupError, match="by its own name"):
+        suites_at(tmp_path)
+    for name in ("b.YML", "a.yaml", ".a.yaml"):
+        (tmp_path / name).touch()
+    assert [path.name for path in suites_at(tmp_path)] == ["a.yaml", "b.YML"]
 
 
 def test_values_stay_as_they_were_typed(tmp_path):

@@ -3,6 +3,9 @@
 import errno
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import TextIOWrapper
 from pkgutil import resolve_name
 from typing import Any
 
@@ -60,12 +63,9 @@ class _Commands(Group):
     def invoke(self, ctx: click.Context) -> Any:
         from rienda.core.errors import Refusal, SetupError
 
-        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # a terminal may lack → or Hangul
         try:
-            try:
+            with _careful_output():
                 return super().invoke(ctx)
-            finally:
-                _flush()
         except (SetupError, Refusal) as error:
             raise click.ClickException(str(error)) from None
         except UnicodeEncodeError:
@@ -76,13 +76,20 @@ class _Commands(Group):
             raise click.ClickException(f"{error.filename or 'Input or output'}: {error.strerror or error}.") from None
 
 
-def _flush() -> None:
-    """Now, while a fault can be reported. Python would try again as it exits, so what is left is dropped."""
+@contextmanager
+def _careful_output() -> Iterator[None]:
+    """Flushes while a fault can still be reported, and replaces what the terminal's encoding lacks."""
+    sys.stdout = stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (it was closed, as by `>&-`)
+    if isinstance(stdout, TextIOWrapper):
+        stdout.reconfigure(errors="replace")
     try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise
+        yield
+    finally:
+        try:
+            stdout.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())  # or Python would try again as it exits
+            raise
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -14,7 +14,7 @@ from rienda.assembly import open_engine
 from rienda.cli.options import DOLLARS, SHARE, json_option, with_policy
 from rienda.cli.output import console, emit, printable
 from rienda.evals import reports
-from rienda.evals.suite import MAX_REPEATS, Match, Suite, load_suite
+from rienda.evals.suite import MAX_REPEATS, Match, Suite, load_suite, suites_at
 from rienda.evals.verdict import Verdict
 from rienda.policy import Policy
 from rienda.sdk.evaluation import Evaluation
@@ -52,10 +52,10 @@ def evaluate(
     as_json: bool,
     **overrides: Any,
 ) -> None:
-    """Run suites of cases. Exit 1 on an error, under the threshold, or on a regression."""
-    if len(paths) > 1 and (save or baseline):
+    """Run suites of cases, or a folder of YAML ones. Exit 1 on an error, under the threshold, or on a regression."""
+    suites = [load_suite(file, **overrides) for path in paths for file in suites_at(path)]
+    if len(suites) > 1 and (save or baseline):
         raise click.UsageError("--save and --baseline are for one suite at a time.")
-    suites = [load_suite(path, **overrides) for path in paths]
     inputs = {path.resolve() for suite in suites for path in (suite.path, suite.cases_path)}
     if any(report and report.resolve() in inputs for report in (save, junit, markdown)):
         raise click.UsageError("A report can't be written over a suite. Give it another name.")

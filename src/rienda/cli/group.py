@@ -20,6 +20,6 @@ class Group(click.Group):
             args = [args[at], *args[:at], *args[at + 1 :]]
         elif set(args) & set(ctx.help_option_names):
             args = ["--help"]
-        elif self.default:
+        elif self.default and not ctx.resilient_parsing:  # else a shell is completing a word
             args = [self.default, *args]
         return super().parse_args(ctx, args)

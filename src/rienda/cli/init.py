@@ -8,7 +8,7 @@ import click
 
 from rienda.cli.options import config_option, json_option
 from rienda.cli.output import confirm
-from rienda.policy.load import default_file
+from rienda.policy.load import default_file, default_policy
 
 
 @click.command()
@@ -26,3 +26,9 @@ def init(config: str | None, force: bool, as_json: bool) -> None:
     except OSError as error:
         raise click.ClickException(f"Can't write {path}: {error.strerror}. Name another file with --config.") from None
     confirm(as_json, {"file": str(path)}, f"Wrote {path}. Edit it, then run `rienda check` and `rienda serve`.")
+    if (earlier := default_policy().data_path).exists():
+        click.echo(
+            f"With this file, data is kept beside it. Keys, runs and documents from before it stay in {earlier}: "
+            "to go on with those, name that folder as `data_dir`.",
+            err=True,
+        )

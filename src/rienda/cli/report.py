@@ -28,7 +28,8 @@ async def caught_up(services: Services) -> Rollups:
 
 def _print(table: Table) -> None:
     click.secho(f"\n{table.title}", bold=True)
-    print_table([column.heading + ">" * column.is_figure for column in table.columns], table.shown(), table.empty)
+    headings = [f"{column.heading}>" if column.is_figure else column.heading for column in table.columns]
+    print_table(headings, table.shown(), table.empty)
     if table.note and table.rows:
         click.secho(table.note, dim=True)
 

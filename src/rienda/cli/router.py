@@ -19,6 +19,7 @@ from rienda.services import Services
 
 BATCH = 256
 BAR_WIDTH = 30
+RANDOM_APGR = 0.5
 
 
 @click.group(cls=Group)
@@ -70,24 +71,17 @@ def train(policy: Policy, file: Path, out: Path, weak_cost: float, as_json: bool
         emit({"examples": len(rows), "apgr": curve.apgr, "strong_share_for_95": curve.share_for_95, "curve": listed})
         return
     low, high = min(curve.quality), max(curve.quality)
-    print_table(
-        ["strong_share>", "Cost>", "Quality>", ""],
-        [
-            (
-                share,
-                f"{cost(share):.0%}",
-                f"{quality:.1%}",
-                "█" * round(BAR_WIDTH * (quality - low) / (high - low or 1)),
-            )
-            for share, quality in points
-        ],
-    )
+    bars = {quality: "█" * round(BAR_WIDTH * (quality - low) / (high - low or 1)) for quality in curve.quality}
+    table = [(share, f"{cost(share):.0%}", f"{quality:.1%}", bars[quality]) for share, quality in points]
+    print_table(["strong_share>", "Cost>", "Quality>", ""], table)
     click.echo(f"\nEach of the {len(rows):,} prompts was scored by a router that had not seen it.")
     if curve.apgr is None:
         click.echo("On these prompts the strong model is no better than the weak one.")
+    elif curve.apgr <= RANDOM_APGR:
+        click.echo(f"APGR is {curve.apgr:.3f}, no better than choosing at random. It needs more prompts.")
     else:
         click.echo(
-            f"APGR is {curve.apgr:.3f} (random is 0.5). A strong_share of {curve.share_for_95:.2f} keeps 95% of the "
+            f"APGR is {curve.apgr:.3f} (random is {RANDOM_APGR}). A strong_share of {curve.share_for_95:.2f} keeps 95% of the "
             f"strong model's quality, and saves {1 - cost(curve.share_for_95):.0%}."
         )
     click.echo(f"Wrote {out}. To use it, add `router: {out}` to a model's `route`.")

@@ -7,7 +7,7 @@ import click
 from msgspec import structs
 
 from rienda.cli.options import COUNT, NUMBER, SHARE, json_option, open_services, require_admin, with_policy
-from rienda.cli.output import emit, print_table, printable, show_duration
+from rienda.cli.output import emit, plural, print_table, printable, show_duration
 from rienda.core.money import nano, show_money
 from rienda.evals.comparison import Figures, Gate, ShadowComparison, judge_pairs
 from rienda.evals.statistics import Interval
@@ -88,7 +88,7 @@ def _show(found: ShadowComparison) -> None:
     def interval(value: Interval | None, form: str, unit: str = "") -> str:
         return f"{unit}{value.show(form)}" if value else ""
 
-    click.secho(f"{printable(found.trial)}: {found.pairs:,} pairs", bold=True)
+    click.secho(f"{printable(found.trial)}: {plural(found.pairs, 'pair')}", bold=True)
     quality = sides(lambda side: side.quality, "{:.2f}".format)
     errors = sides(lambda side: side.error_rate.value if side.error_rate else None, "{:.1%}".format)
     cost = sides(lambda side: side.cost, lambda amount: show_money(nano(amount)))

@@ -71,7 +71,7 @@ def print_receipts(receipts: Sequence[Receipt], with_run: bool) -> None:
     rows = [
         [
             show_time(receipt.at),
-            *[receipt.run_id] * with_run,
+            *([receipt.run_id] if with_run else []),
             receipt.kind,
             _what(receipt),
             receipt.status,
@@ -82,7 +82,7 @@ def print_receipts(receipts: Sequence[Receipt], with_run: bool) -> None:
         ]
         for receipt in receipts
     ]
-    headings = ["Time", *["Run"] * with_run, "Kind", "Name", "Status", "Tokens>", "Took>", "Cost>", ""]
+    headings = ["Time", *(["Run"] if with_run else []), "Kind", "Name", "Status", "Tokens>", "Took>", "Cost>", ""]
     print_table(headings, rows, "No receipts yet. `rienda demo` shows some, and `rienda serve` makes real ones.")
 
 

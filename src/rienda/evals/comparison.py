@@ -15,7 +15,7 @@ from rienda.evals.checks import THRESHOLDS, Check, Rubric
 from rienda.evals.runner import each_of, open_judge
 from rienda.evals.statistics import Interval
 from rienda.evals.trial import only_cost
-from rienda.policy.prompts import Shadow
+from rienda.policy.evals import Shadow
 from rienda.services import Services
 from rienda.store.shadow import Pair, ShadowPairs, Side, Texts
 
@@ -106,24 +106,29 @@ class ShadowComparison(Struct):
         if agreement is None and drop is None:
             agreement, drop = (None, DEFAULT_MARGIN) if self.judged else (DEFAULT_AGREEMENT, None)
         errors = DEFAULT_MARGIN if gate.max_error_increase is None else gate.max_error_increase
-        found = [f"the judge failed on {len(self.judge_errors)} pairs"] * bool(self.judge_errors)
-        for name, interval, limit, is_floor in (
-            ("agreement", self.agreement, agreement, True),
-            ("the change in judged quality", self.quality_change, None if drop is None else -drop, True),
-            ("the change in error rate", self.error_change, errors, False),
-            ("the latency ratio", self.latency_ratio, gate.max_latency_ratio, False),
-            ("the cost ratio", self.cost_ratio, gate.max_cost_ratio, False),
-        ):
-            if limit is None:
-                continue
-            if interval is None:
-                found.append(f"{name} can't be measured yet")
-            elif interval.low < limit if is_floor else interval.high > limit:
-                surely = interval.high < limit if is_floor else interval.low > limit
-                side = f"{'under' if is_floor else 'over'} {limit:g}"
-                reading = f"is {side}" if surely else f"may be {side}: more pairs are needed"
-                found.append(f"{name}, {interval.show('.3f')}, {reading}")
-        return found
+        found = [
+            f"the judge failed on {len(self.judge_errors)} pairs" if self.judge_errors else "",
+            _objection("agreement", self.agreement, least=agreement),
+            _objection("the change in judged quality", self.quality_change, least=None if drop is None else -drop),
+            _objection("the change in error rate", self.error_change, most=errors),
+            _objection("the latency ratio", self.latency_ratio, most=gate.max_latency_ratio),
+            _objection("the cost ratio", self.cost_ratio, most=gate.max_cost_ratio),
+        ]
+        return [objection for objection in found if objection]
+
+
+def _objection(name: str, interval: Interval | None, least: float | None = None, most: float | None = None) -> str:
+    if least is None and most is None:
+        return ""
+    if interval is None:
+        return f"{name} can't be measured yet"
+    if least is not None and interval.low < least:
+        side, surely = f"under {least:g}", interval.high < least
+    elif most is not None and interval.high > most:
+        side, surely = f"over {most:g}", interval.low > most
+    else:
+        return ""
+    return f"{name}, {interval.show('.3f')}, " + (f"is {side}" if surely else f"may be {side}: more pairs are needed")
 
 
 async def judge_pairs(services: Services, trial: str, settings: Shadow, since: float, limit: int) -> list[str]:

@@ -88,11 +88,9 @@ class Judge:
         rubric = check.wanted
         if check.kind == "task_completion":
             return TaskCompletionMetric(rubric.threshold, rubric.task or None, self._model, eval_mode="llm")
-        seen = [
-            SingleTurnParams.INPUT,
-            SingleTurnParams.ACTUAL_OUTPUT,
-            *[SingleTurnParams.EXPECTED_OUTPUT] * has_expected,
-        ]
+        seen = [SingleTurnParams.INPUT, SingleTurnParams.ACTUAL_OUTPUT]
+        if has_expected:
+            seen.append(SingleTurnParams.EXPECTED_OUTPUT)
         criteria = rubric.criteria or (None if rubric.steps else AGREES)
         return GEval(
             "G-Eval", seen, criteria, list(rubric.steps) or None, model=self._model, threshold=rubric.threshold

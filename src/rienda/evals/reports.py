@@ -20,7 +20,7 @@ def headline(verdict: Verdict) -> str:
 
 
 def _figures(verdict: Verdict) -> Iterator[tuple[str, str]]:
-    counts = f"{verdict.count('pass')} passed, {verdict.count('fail')} failed, {verdict.count('error')} errors"
+    counts = f"{verdict.count('pass')} passed, {verdict.count('fail')} failed, {verdict.count('error')} in error"
     yield "Cases", counts
     yield "Pass rate", f"{verdict.pass_rate.show('.1%')}; the threshold is {verdict.threshold:.1%}"
     if compared := verdict.comparison:
@@ -67,7 +67,8 @@ def text(verdict: Verdict) -> str:
     for result in failed[:SHOWN_CASES]:
         lines += ["", f"{result.status.upper()}  {result.label}  ({verdict.file}:{result.line})"]
         lines += [f"  {problem}" for problem in _problems(result)]
-        lines += [f"  it said: {short(result.output)}"] * bool(result.output)
+        if result.output:
+            lines.append(f"  it said: {short(result.output)}")
     lines += _more(failed)
     if changes := _changes(verdict):
         lines += ["", "Changed from the baseline:"]
@@ -121,13 +122,9 @@ def junit(verdicts: Sequence[Verdict]) -> bytes:
             place = {"classname": verdict.suite, "file": verdict.file, "line": result.line}
             case = add(suite, "testcase", "", name=result.label, time=f"{result.latency_ms / 1000:.3f}", **place)
             if problems := _problems(result):
-                said = f"\n\nIt said: {result.output[:MAX_OUTPUT_CHARACTERS]}" * bool(result.output)
-                add(
-                    case,
-                    "error" if result.status == "error" else "failure",
-                    "\n".join(problems) + said,
-                    message=problems[0],
-                )
+                said = f"\n\nIt said: {result.output[:MAX_OUTPUT_CHARACTERS]}" if result.output else ""
+                tag = "error" if result.status == "error" else "failure"
+                add(case, tag, "\n".join(problems) + said, message=problems[0])
         if verdict.comparison and verdict.comparison.regressions:
             case = add(suite, "testcase", name="no regression from the baseline", classname=verdict.suite)
             add(case, "failure", text(verdict), message=headline(verdict))

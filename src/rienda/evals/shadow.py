@@ -15,7 +15,8 @@ from rienda.core.outlet import Rewriter
 from rienda.core.request import Request
 from rienda.evals.texts import overlap, same, spoken
 from rienda.evals.trial import Trials, Witness, only_cost
-from rienda.policy.prompts import Shadow, split_label
+from rienda.policy.evals import Shadow
+from rienda.policy.prompts import split_label
 from rienda.services import Services
 from rienda.store.shadow import Pair, ShadowPairs, Side, Texts
 from rienda.wire import prompted

@@ -76,6 +76,15 @@ class Suite(Struct):
         return any(check.kind in THRESHOLDS for case in self.cases for check in case.checks)
 
 
+def suites_at(path: Path) -> list[Path]:
+    """The file itself, or a folder's YAML files."""
+    if not path.is_dir():
+        return [path]
+    if found := sorted(each for each in path.glob("[!.]*") if each.suffix.lower() in (".yaml", ".yml")):
+        return found
+    raise SetupError(f"{path} has no .yaml file. Give a CSV or JSON Lines suite by its own name.")
+
+
 def load_suite(path: Path, **overrides: Any) -> Suite:
     """An override that is None leaves the file's setting."""
     settings, shared, cases_path = SuiteSettings(), [], path

@@ -130,7 +130,7 @@ def _word(path: Path, encoding: str) -> Iterator[Block]:
         pieces, paragraph = [], None
         for run in shown:
             own = next(run.iterancestors(qn("w:p")), None)
-            pieces += [" " * (own is not paragraph), run.text]
+            pieces += ["" if own is paragraph else " ", run.text]
             paragraph = own
         return "".join(pieces).strip()
 

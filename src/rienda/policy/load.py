@@ -29,6 +29,11 @@ def load_policy(config: str | os.PathLike[str] | None = None) -> Policy:
     if named:
         origin = "" if config else ", which $RIENDA_CONFIG names"
         raise SetupError(f"Can't read {path}{origin}: there is no such file. `rienda init` writes one.")
+    return default_policy()
+
+
+def default_policy() -> Policy:
+    """For a user with no settings file."""
     from platformdirs import user_state_dir
 
     return Policy(data_dir=user_state_dir("rienda"))

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from rienda.core.money import Price, Rates
 from rienda.policy.cache import ModelCache, Route
-from rienda.policy.prompts import Shadow
+from rienda.policy.evals import Shadow
 from rienda.policy.section import BadSetting, Dollars, Positive, Section, Url
 
 Protocol = Literal["chat", "responses", "messages", "embeddings"]

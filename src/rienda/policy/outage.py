@@ -1,4 +1,4 @@
-"""`outage` and `context`."""
+"""`outage`."""
 
 from typing import Annotated
 
@@ -39,8 +39,3 @@ class Outage(Section, frozen=True):
     breaker: Breaker = Breaker()
     rules: tuple[Rule, ...] = ()
     message: Text | None = None
-
-
-class Context(Section, frozen=True):
-    max_tokens: Positive | None = None
-    keep_turns: Annotated[int, Meta(ge=1, le=100)] = 3

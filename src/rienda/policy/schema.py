@@ -8,12 +8,13 @@ from rienda.core.errors import SetupError
 from rienda.policy.alerts import Alerts
 from rienda.policy.budgets import KeyBudget, TaskBudget
 from rienda.policy.cache import Cache
+from rienda.policy.context import Context
+from rienda.policy.evals import Evals
 from rienda.policy.knowledge import Embedder, Knowledge
 from rienda.policy.loops import Loops
 from rienda.policy.models import BUILT_IN, Model, Provider
-from rienda.policy.outage import Context, Outage
+from rienda.policy.outage import Outage
 from rienda.policy.pii import Pii
-from rienda.policy.prompts import Evals
 from rienda.policy.section import BadSetting, Place, Positive, Section, nearest
 from rienda.policy.stores import Stores
 from rienda.policy.telemetry import Telemetry
