@@ -23,11 +23,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e .
+	@echo "Installing Rienda in .venv. The first time takes a minute."
+	@$(INSTALL) -e .
 	@touch $@
 
 .venv/.test: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) -e '.[test]'
+	@echo "Installing every extra and the tests' packages in .venv. The first time takes a few minutes."
+	@$(INSTALL) -e '.[test]'
 	@touch $@ .venv/.base
 
 .venv/.lint: .venv/.test

@@ -6,7 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from click.testing import CliRunner
 
+from rienda.cli import main
 from tests.support import missing, write_policy
 from tests.telemetry.commands import rienda
 
@@ -58,6 +60,13 @@ def test_init_says_where_the_data_from_before_it_stays(tmp_path):
     assert rienda("init", "--config", "first.yaml", cwd=tmp_path).stderr == ""
     rienda("keys", "create", "bot", cwd=tmp_path)
     assert f"stay in {tmp_path / 'state' / 'rienda'}" in rienda("init", cwd=tmp_path).stderr
+
+
+def test_mask_reads_rows_however_they_were_saved(tmp_path):
+    write_policy(tmp_path, pii={"entities": {"PERSON": False}})
+    saved = '\ufeff```json\r// ours\r[\r{"text": "a@example.com"},\r{"text": "b"}\r]\r```'
+    done = CliRunner().invoke(main, ["mask", "--jsonl", "--config", str(tmp_path / "rienda.yaml")], saved.encode())
+    assert [len(json.loads(line)["spans"]) for line in done.stdout.splitlines()] == [1, 0]
 
 
 def test_check_finds_a_data_folder_that_cant_be_made(tmp_path):

@@ -1,18 +1,32 @@
 """`rienda mask`."""
 
 import sys
+from collections.abc import Iterator
 
 import click
-import msgspec
 
 from rienda.cli.options import with_services
 from rienda.cli.output import emit
+from rienda.policy.rows import json_rows
 from rienda.privacy.masking import Masking
 from rienda.services import Services
 
 
-class _Row(msgspec.Struct):
-    text: str
+def _decoded(data: bytes, where: str) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise click.ClickException(f"{where} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+
+
+def _texts() -> Iterator[str]:
+    """Of the JSON Lines on standard input, each as soon as its line is there."""
+    for number, data in enumerate(sys.stdin.buffer, 1):
+        lines = _decoded(data, f"Line {number}").removeprefix("\ufeff").replace("\r", "\n")
+        for line, cells in json_rows(lines, "Standard input", number):
+            if not isinstance(text := dict(cells).get("text"), str):
+                raise click.ClickException(f'Line {line} needs a "text" that is a string.')
+            yield text
 
 
 @click.command()
@@ -25,17 +39,10 @@ async def mask(services: Services, as_rows: bool) -> None:
     if not services.policy.pii.enabled:
         click.echo("`pii.enabled` is false, so requests are not masked like this.", err=True)
     if not as_rows:
-        try:
-            text = sys.stdin.buffer.read().decode()
-        except UnicodeDecodeError as error:
-            raise click.ClickException(f"The input is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+        text = _decoded(sys.stdin.buffer.read(), "The input")
         sys.stdout.buffer.write(masking.masker(detector).text(text).encode())
         return
-    for number, data in enumerate(sys.stdin.buffer, 1):
-        try:
-            if line := data.decode("utf-8-sig").strip():
-                text, masker = msgspec.json.decode(line, type=_Row).text, masking.masker(detector)
-                spans = masker.spans(text)
-                emit({"text": masker.replace(text, spans), "spans": [span._asdict() for span in spans]})
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            raise click.ClickException(f'Line {number} is not a JSON object in UTF-8 with a "text": {error}.') from None
+    for text in _texts():
+        masker = masking.masker(detector)
+        spans = masker.spans(text)
+        emit({"text": masker.replace(text, spans), "spans": [span._asdict() for span in spans]})

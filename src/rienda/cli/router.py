@@ -81,8 +81,8 @@ def train(policy: Policy, file: Path, out: Path, weak_cost: float, as_json: bool
         click.echo(f"APGR is {curve.apgr:.3f}, no better than choosing at random. It needs more prompts.")
     else:
         click.echo(
-            f"APGR is {curve.apgr:.3f} (random is {RANDOM_APGR}). A strong_share of {curve.share_for_95:.2f} keeps 95% of the "
-            f"strong model's quality, and saves {1 - cost(curve.share_for_95):.0%}."
+            f"APGR is {curve.apgr:.3f} (random is {RANDOM_APGR}). A strong_share of {curve.share_for_95:.2f} keeps "
+            f"95% of the strong model's quality, and saves {1 - cost(curve.share_for_95):.0%}."
         )
     click.echo(f"Wrote {out}. To use it, add `router: {out}` to a model's `route`.")
 
