@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct, msgpack
 
@@ -57,10 +57,11 @@ class LoopGuard:
         if not request.wire.generates:
             return await proceed(call)
         if request.stream and not call.exiting:
-            call.monitor = partial(_watch_stream, call, Endless())
+            call.monitor = partial(_watch_stream, Endless(), call if call.ref.observe else None)
         is_under_way = call.checkpoint or not _OPENING_ROLES.issuperset(map(_role_of, call.history.nodes))
-        if is_under_way or request.wire.name == "responses":
-            call.note_answer = partial(self._note_answer, call)
+        is_stored = request.wire.name == "responses" and request.fields.get("store") is not False
+        if is_under_way or is_stored:  # the hooks don't hold the call, or its body would wait for the collector
+            call.note_answer = partial(self._note_answer, call.notes, is_stored)
         if is_under_way:
             standing = _unpack(call.notes[STANDING]) if STANDING in call.notes else self._judge(call)
             if call.ref.observe:
@@ -74,11 +75,10 @@ class LoopGuard:
                     request.items[position] = request.wire.with_note(request.items[position], warning(sign))
         return await proceed(call)
 
-    def _note_answer(self, call: ModelCall, answer: Answer) -> None:
-        call.notes[ANSWERED_AT] = self.now()  # the agent's wait begins now: a slow model isn't polling
-        if call.request.wire.name == "responses" and call.request.fields.get("store") is not False:
-            # The next request may name this answer instead of carrying it.
-            call.notes[AWAITED] = _pack(actions_of(self._prints, answer.text, answer.calls))
+    def _note_answer(self, notes: dict[str, Any], is_stored: bool, answer: Answer) -> None:
+        notes[ANSWERED_AT] = self.now()  # the agent's wait begins now: a slow model isn't polling
+        if is_stored:  # the next request may name this answer instead of carrying it
+            notes[AWAITED] = _pack(actions_of(self._prints, answer.text, answer.calls))
 
     def _judge(self, call: ModelCall) -> Standing:
         notes, nodes = call.checkpoint.notes if call.checkpoint else {}, call.history.nodes
@@ -157,8 +157,8 @@ def _find_again(warnings: Sequence[Placed], nodes: list[Node]) -> tuple[Placed, 
     return tuple([each._replace(position=positions[identity]) for identity, each in moved.items()])
 
 
-def _watch_stream(call: ModelCall, endless: Endless, window: str) -> None:
+def _watch_stream(endless: Endless, observed: ModelCall | None, window: str) -> None:
     if stop := endless.look(window):
-        if not call.ref.observe:
+        if not observed:
             raise Stopped(stop)
-        call.observed = call.observed or stop
+        observed.observed = observed.observed or stop
