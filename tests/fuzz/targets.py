@@ -143,7 +143,7 @@ class Calls(logging.Handler):
             )
             raise self._faults[0]
         assert sink.status != 500, body
-        assert not self.services.database.read("select id from holds"), "money is still held"
+        assert not await self.services.database.read_ledger("select id from holds"), "money is still held"
         return sink
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from rienda.core import accounting, limits
 from rienda.guards import budget
-from rienda.store import ledger
+from rienda.store import books, journal, ledger
 from rienda.tools.execution import Execution
 from tests.scale.redis_server import DURABLE, RedisServer
 from tests.simulation.on_redis import RedisWorld
@@ -35,7 +35,10 @@ class FailingDisks(World):
         self.faults, self.hang_up_rate = [self._fill_disk], 0.6
 
 
-def test_the_promises_hold_when_disks_fill_and_callers_hang_up():
+@pytest.mark.parametrize("is_crowded", [False, True], ids=["in the journal", "in commits"])
+def test_the_promises_hold_when_disks_fill_and_callers_hang_up(monkeypatch, is_crowded):
+    if is_crowded:
+        monkeypatch.setattr(ledger._Crowding, "may_open", lambda *_: False)
     assert survey(range(60), FailingDisks)[1] == {}
 
 
@@ -84,11 +87,12 @@ def keep_the_hold_after_an_error(monkeypatch):
 
 
 def lose_a_dead_process_s_receipts(monkeypatch):
-    def insert(connection, receipt, real=ledger.insert_receipt):
-        if receipt.error != "process_died":
-            real(connection, receipt)
+    def write_out(connection, entries, real=books.write_out):
+        real(connection, entries)
+        connection.execute("delete from receipts where instr(body, 'process_died')")
 
-    monkeypatch.setattr(ledger, "insert_receipt", insert)
+    for module in (books, journal):
+        monkeypatch.setattr(module, "write_out", write_out)
 
 
 def retry_any_side_effect(monkeypatch):

@@ -160,7 +160,7 @@ class World(logging.Handler):
         return await gateway.ask(self.read_books(gateway.services))
 
     async def read_books(self, services):
-        days = services.database.read("select owner, number, spent, held from days")
+        days = await services.database.read_ledger("select owner, number, spent, held from days")
         return await Books.read(services, days, services.database.read("select id from holds"))
 
     async def gateway(self):

@@ -94,7 +94,7 @@ def test_a_journal_that_a_power_cut_has_torn_is_dropped(tmp_path, is_torn):
     code = "import os, rienda\nwith rienda.run('cut'): rienda.tool(name='note')(lambda: 1)(), os._exit(0)"
     subprocess.run([sys.executable, "-c", code], check=True)
     if is_torn:
-        journal = tmp_path / ".rienda/rienda.db-tools"
+        journal = tmp_path / ".rienda/rienda.db-tab"
         journal.write_bytes(journal.read_bytes().replace(b"note", b"nope"))
-    done = support.rienda("receipts", "--run", "cut", "--json")
+    done = support.rienda("receipts", "--json")
     assert (done.returncode, done.stdout.count('"note"'), done.stdout.count('"nope"')) == (0, not is_torn, 0)

@@ -36,6 +36,7 @@ _handler: Callable[[str], Route] = cache(resolve_name)
 
 async def health(exchange: Exchange) -> None:
     await exchange.services.ledger.signal()
+    await exchange.services.database.check()
     if (state := exchange.services.state) and state.disk_fault:  # so that a balancer takes this replica out
         raise state.disk_fault
     await exchange.json({"status": "ok", "service": "rienda", "version": __version__})

@@ -175,7 +175,6 @@ class Run:
     async def account(self) -> accounts.Run:
         """On the engine's loop."""
         services = self._runtime.services
-        await self._runtime.desk.catch_up()
         return await services.ledger.run(self.ref.key) or await services.ledger.open(self.ref)
 
     @property

@@ -34,7 +34,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._queue: list[Write] = []
-        self._commits = 0
+        self._commits, self._is_failing = 0, False
         self._checkpointing: asyncio.Future[None] | None = None
         try:
             self._connection, self.journal = self._connect(), Journal(path)
@@ -43,13 +43,16 @@ class Database:
                 self._connection.execute("pragma journal_mode = wal")
                 self._migrate()
         except (sqlite3.Error, OSError) as error:
-            raise SetupError(f"Can't open {path}: {error}.") from None
+            advice = "Check that you can write it and its folder. If it is damaged, restore it or move it away."
+            raise SetupError(f"Can't open {path}: {error}. {advice}") from None
         # Checkpoints sync the disk, so a thread does them. SQLite's own is left as a bound on the log's size.
         self._connection.execute(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}")
         self._connection.execute("pragma busy_timeout = 20")
 
-    def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.path, timeout=BUSY_S, isolation_level=None, cached_statements=256)
+    def _connect(self, check_same_thread: bool = True) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self.path, BUSY_S, isolation_level=None, check_same_thread=check_same_thread, cached_statements=256
+        )
         connection.execute("pragma synchronous = normal")
         return connection
 
@@ -66,23 +69,50 @@ class Database:
                     f"begin immediate; {script.read_text('utf-8')}; insert into migrations values ('{name}'); commit"
                 )
 
-    def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    def impatient_connection(self) -> sqlite3.Connection:
+        """For any thread, under its user's own lock. It fails at once if another is writing."""
+        connection = self._connect(check_same_thread=False)
+        connection.executescript(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}; pragma busy_timeout = 0")
+        return connection
+
+    async def catch_up(self) -> None:
+        """Afterwards, the tables have every step that was booked before."""
+        if self.journal.has_entries:
+            await self.write(lambda connection: None)
+
+    def look(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """For look-ups by index: it runs on the loop."""
-        self.journal.catch_up(self._connection)
         try:
-            return self._connection.execute(sql, parameters).fetchall()
+            return work(self._connection)
         except sqlite3.OperationalError as error:
             raise unavailable(error) from error
 
+    def read(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        return self.look(lambda connection: connection.execute(sql, parameters).fetchall())
+
+    async def read_ledger(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        """`read`, for the tables that the journal may be ahead of: runs, days, holds, receipts and effects."""
+        await self._catch_up_if_possible()
+        return self.read(sql, parameters)
+
+    async def _catch_up_if_possible(self) -> None:
+        """On a full disk, the tables can still be read, and the journal keeps the rest."""
+        with suppress(Refusal):
+            await self.catch_up()
+
     async def query(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """For whatever may take long: it runs in a thread, on a connection of its own."""
+        await self._catch_up_if_possible()
+        return await asyncio.to_thread(self._apart, work)
 
-        def apart() -> T:
-            with closing(self._connect()) as connection:
-                return work(connection)
+    def _apart(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        with closing(self._connect()) as connection:
+            return work(connection)
 
-        self.journal.catch_up(self._connection)
-        return await asyncio.to_thread(apart)
+    async def check(self) -> None:
+        """Raises a 503 if the last write failed, and another still does."""
+        if self._is_failing:
+            await self.write(lambda connection: connection.execute("update switches set signal = signal + 1"))
 
     def write(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
         """Runs `work` atomically, in order, and even if the caller is cancelled. Resolves once it is committed."""
@@ -100,20 +130,25 @@ class Database:
             if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY and time.monotonic() < give_up:
                 asyncio.get_running_loop().call_later(RETRY_S, self._flush, give_up)
                 return
-            self._queue = []
+            self._queue, self._is_failing = [], True
             return _resolve(batch, [unavailable(error)] * len(batch))
         self._queue = []
         try:
             outcomes = [self._apply(work, alone=len(batch) == 1) for work, _ in batch]
             run("commit")
+            self._is_failing = False
         except Exception as error:
             with suppress(sqlite3.Error):
                 run("rollback")
-            outcomes = [unavailable(error) if isinstance(error, sqlite3.OperationalError) else error] * len(batch)
+            self._is_failing = isinstance(error, sqlite3.OperationalError)
+            outcomes = [unavailable(error) if self._is_failing else error] * len(batch)
         _resolve(batch, outcomes)
-        self._commits += 1
-        if not self._commits % COMMITS_PER_CHECKPOINT and (not self._checkpointing or self._checkpointing.done()):
-            self._checkpointing = asyncio.ensure_future(self.query(_checkpoint))
+        self.count_commits(1)
+
+    def count_commits(self, commits: int) -> None:
+        self._commits += commits
+        if self._commits >= COMMITS_PER_CHECKPOINT and (not self._checkpointing or self._checkpointing.done()):
+            self._commits, self._checkpointing = 0, asyncio.ensure_future(asyncio.to_thread(self._apart, _checkpoint))
 
     def _apply(self, work: Callable[[sqlite3.Connection], Any], alone: bool) -> Any:
         connection = self._connection
@@ -131,6 +166,7 @@ class Database:
         return outcome
 
     async def close(self) -> None:
+        await self._catch_up_if_possible()
         while self._queue:
             await asyncio.sleep(RETRY_S)
         if self._checkpointing:

@@ -19,7 +19,8 @@ def prepare(folder: Path) -> Path:
             folder.chmod(0o700)
             (folder / ".gitignore").write_text("*\n")
     except OSError as error:
-        raise SetupError(f"Can't use {folder} as `data_dir`: {error.strerror}.") from None
+        advice = "Set it in rienda.yaml to a folder that you can write."
+        raise SetupError(f"Can't use {folder} as `data_dir`: {error.strerror}. {advice}") from None
     return folder
 
 

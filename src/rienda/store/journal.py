@@ -17,6 +17,8 @@ from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
 from pathlib import Path
 from zlib import crc32
 
+from rienda.store.entries import unpack, write_out
+
 SIZE = 512 * 1024
 ROOMY = SIZE * 7 // 8  # past this it is emptied, so that the next entry will fit
 PATIENCE_S = 0.005
@@ -30,10 +32,10 @@ _LENGTH = struct.Struct("I")  # before each entry
 
 
 class Journal:
-    """Each connection has its own. Hold it with `with` to read the tables or to `append`."""
+    """Each connection has its own. Hold it with `with` to decide a step and `append` it."""
 
     def __init__(self, database: Path) -> None:
-        self._file = os.open(f"{database}-tools", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+        self._file = os.open(f"{database}-tab", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         weakref.finalize(self, os.close, self._file).atexit = False
         if (missing := SIZE - os.fstat(self._file).st_size) > 0:
             os.write(self._file, bytes(missing))  # a sparse file would crash the process once the disk is full
@@ -41,8 +43,10 @@ class Journal:
         self._header = memoryview(self._map)[:_HEADER_BYTES].cast("Q")
         self._opened: int | None = None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> bool:
+        """Whether it is ours. If so, nobody can change the tables until the block ends."""
         flock(self._file, LOCK_EX | LOCK_NB)
+        return self.is_ours
 
     def __exit__(self, *error: object) -> None:
         flock(self._file, LOCK_UN)
@@ -50,18 +54,11 @@ class Journal:
     def begin(self, connection: sqlite3.Connection) -> None:
         """In place of `begin immediate`, and with the same errors."""
         connection.execute("begin immediate")
-        if self._header[_STATE] != _UNUSED:
-            try:
-                self._move_to_tables(connection)
-            except BaseException:
-                connection.rollback()
-                raise
-
-    def catch_up(self, connection: sqlite3.Connection) -> None:
-        """Before a read. If the database is busy, whoever is writing to it is also moving the entries."""
-        if self._header[_END] and not connection.in_transaction:
-            with suppress(sqlite3.OperationalError), connection:
-                self.begin(connection)
+        try:
+            self._move_to_tables(connection)
+        except BaseException:
+            connection.rollback()
+            raise
 
     @property
     def has_entries(self) -> bool:
@@ -69,15 +66,15 @@ class Journal:
 
     def _move_to_tables(self, connection: sqlite3.Connection) -> None:
         header = self._header
+        if header[_STATE] == _UNUSED:
+            return
         header[_STATE] = _CLOSED
         self._wait_for_opener()
         checksum, length = header[_END] >> 32, header[_END] & _LOW_HALF
         entries = self._map[_HEADER_BYTES : _HEADER_BYTES + length]
         is_whole = crc32(entries, header[_NUMBER]) == checksum  # a power cut may leave older bytes
         if length and is_whole and header[_NUMBER] > _last_moved(connection):
-            from rienda.store.tab import write_out  # loaded only where tools are called
-
-            write_out(connection, _split(entries))
+            write_out(connection, map(unpack, _split(entries)))
             connection.execute("update journal set moved = ?", (header[_NUMBER],))
         else:  # entries are dropped only once they are known to be committed
             header[_END], header[_STATE] = 0, _UNUSED
@@ -93,16 +90,20 @@ class Journal:
         busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
         raise busy
 
-    def open(self, connection: sqlite3.Connection) -> None:
-        """Makes it empty and ours, until anyone begins a transaction."""
-        header = self._header
-        while True:
+    def open(self, connection: sqlite3.Connection) -> bool:
+        """Makes it empty and ours, until anyone begins a transaction. True if nobody has since we last opened it."""
+        header, is_undisturbed = self._header, True
+        as_we_left_it = [self._opened, _OPEN, header[_END]]
+        while True:  # once to move the entries, and once more to drop them
             with connection:
-                self.begin(connection)
+                connection.execute("begin immediate")
+                is_undisturbed &= header.tolist() == as_we_left_it
+                self._move_to_tables(connection)
                 if not header[_END]:
                     self._opened = header[_NUMBER] = max(header[_NUMBER], _last_moved(connection)) + 1
                     header[_STATE] = _OPEN
-                    return
+                    return is_undisturbed
+                as_we_left_it = list(header)
 
     @property
     def is_ours(self) -> bool:

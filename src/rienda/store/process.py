@@ -26,10 +26,6 @@ class Process:
         self._alive.release()
         (self._folder / self.id).unlink(missing_ok=True)
 
-    def has_died_here(self, process: str) -> bool:
-        """False for one with another data folder, of which this one knows nothing."""
-        return (self._folder / process).exists() and self.has_died(process)
-
     def has_died(self, process: str) -> bool:
         try:
             with self._lock_of(process):

@@ -10,7 +10,9 @@ import msgspec
 from rienda.core.receipt import Receipt
 from rienda.core.run import Run
 from rienda.policy import Policy
+from rienda.store.books import receipt_row
 from rienda.store.database import Database
+from rienda.store.entries import INSERT_RECEIPT
 
 if TYPE_CHECKING:
     from rienda.services import Services
@@ -23,8 +25,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 def insert_receipt(connection: Connection, receipt: Receipt) -> None:
-    row = receipt.at, receipt.run_id, receipt.key, _encode(receipt).decode()
-    connection.execute("insert into receipts values (null, ?, ?, ?, ?)", row)
+    connection.execute(INSERT_RECEIPT, receipt_row(receipt))
 
 
 def amend_receipt(connection: Connection, run_id: str, receipt_id: str, change: Callable[[Receipt], None]) -> bool:
@@ -64,12 +65,14 @@ class Receipts:
         return await self._database.query(work)
 
     async def latest(self, limit: int) -> list[Receipt]:
-        rows = self._database.read("select body from receipts order by seq desc limit ?", (limit,))
+        rows = await self._database.read_ledger("select body from receipts order by seq desc limit ?", (limit,))
         return [decode_receipt(body) for (body,) in reversed(rows)]
 
     async def after(self, cursor: int, limit: int = PAGE) -> list[tuple[int, Receipt]]:
         """(cursor, receipt) of this data folder's own, in the order of writing. Start from 0."""
-        rows = self._database.read("select seq, body from receipts where seq > ? order by seq limit ?", (cursor, limit))
+        rows = await self._database.read_ledger(
+            "select seq, body from receipts where seq > ? order by seq limit ?", (cursor, limit)
+        )
         return [(seq, decode_receipt(body)) for seq, body in rows]
 
     async def every(self) -> AsyncIterator[Receipt]:

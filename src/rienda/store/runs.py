@@ -96,10 +96,11 @@ class SqliteRuns(Runs):
         self._database, self._now = database, now
 
     async def named(self, run_id: str) -> list[Run]:
-        return [decode_run(body) for (body,) in self._database.read("select body from runs where id = ?", (run_id,))]
+        rows = await self._database.read_ledger("select body from runs where id = ?", (run_id,))
+        return [decode_run(body) for (body,) in rows]
 
     async def latest(self, limit: int, before: int = 2**62) -> list[tuple[int, Run]]:
-        rows = self._database.read(
+        rows = await self._database.read_ledger(
             "select seq, body from runs where seq < ? order by seq desc limit ?", (before, limit)
         )
         return [(seq, decode_run(body)) for seq, body in rows]
@@ -117,7 +118,7 @@ class SqliteRuns(Runs):
     async def _change(self, owner: str, change: Callable[[Books], None]) -> None:
         def work(connection: Connection) -> None:
             change(books := SqliteBooks(connection))
-            books.save()
+            books.save(connection)
 
         await self._database.write(work)
 

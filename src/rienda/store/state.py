@@ -36,7 +36,8 @@ def redis_twin(store: Any) -> Any:
 def make(services: "Services") -> tuple["RedisState | None", Ledger, Runs, Keys]:
     policy, database, now, process = services.policy, services.database, services.now, services.process
     if not policy.stores.state:
-        return None, SqliteLedger(database, process, now), SqliteRuns(database, now), SqliteKeys(database)
+        services.closing.callback((ledger := SqliteLedger(database, process, now)).tab.close)
+        return None, ledger, SqliteRuns(database, now), SqliteKeys(database)
     extras.require("redis", "hiredis")
     from rienda.store.redis.keys import RedisKeys
     from rienda.store.redis.ledger import RedisLedger

@@ -22,8 +22,8 @@ def guard(services: Services) -> Guard | None:
 
 
 async def _prune(services: Services) -> None:
-    if not services.state and not services.database.read(_ANYTHING_KEPT):  # then the cipher need not be loaded
-        return
+    if not services.state and not await services.database.read_ledger(_ANYTHING_KEPT):
+        return  # and the cipher need not be loaded
     from rienda.store.approvals import Approvals
     from rienda.store.unknowns import Unknowns
 

@@ -91,7 +91,7 @@ class CallBooks:
         if not (grant and desk.tab):
             return False
         settlement = self._settlement("ok", value)
-        if not (settled := desk.tab.succeed(settlement, grant.amount, record.effect if record else "")):
+        if not (settled := desk.tab.succeed(settlement, record.effect if record else "")):
             return False
         self.attempts, self._held, self._is_closed = 1, False, True
         if record:

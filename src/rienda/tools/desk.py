@@ -4,17 +4,14 @@ import asyncio
 import re
 from collections.abc import Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from rienda.core.errors import Refusal
 from rienda.core.memo import Memo
 from rienda.core.run import RunRef
 from rienda.services import Services
 from rienda.store.ledger import SqliteLedger
-from rienda.store.tab import Tab
 from rienda.store.unknowns import Unknowns
 from rienda.tools.call import ToolCall
 from rienda.tools.clock import REAL
@@ -31,7 +28,7 @@ class Desk:
     def __init__(self, services: Services) -> None:
         self.services, self.loop, self.clock = services, asyncio.get_running_loop(), REAL
         self.unknowns = services.shared(Unknowns)
-        self.tab = services.shared(Tab) if isinstance(services.ledger, SqliteLedger) else None
+        self.tab = services.ledger.tab if isinstance(services.ledger, SqliteLedger) else None
         self.late_values: Memo[str, Any] = Memo(LATE_VALUES)  # by idempotency key; content, so it is never stored
         self.unfinished: set[Future[None]] = set()
         self.is_closed = False
@@ -46,15 +43,8 @@ class Desk:
         if unfinished := list(self.unfinished):
             await asyncio.wait(map(asyncio.wrap_future, unfinished))
 
-    async def catch_up(self) -> None:
-        """A plain read may be made while another process is moving the journal, and so lack the last calls."""
-        if self.services.database.journal.has_entries:
-            await self.services.database.write(lambda connection: None)
-
     async def _close(self) -> None:
         await self.finish()
-        with suppress(Refusal):  # then the next process to use the data folder moves the journal
-            await self.catch_up()
         self.is_closed = True
 
     def input_hash(self, name: str, arguments: bytes) -> str:

@@ -44,14 +44,14 @@ class ClickHouseReceipts(Receipts):
         self._services.every(SHIP_EVERY_S, self._take_turn)
 
     async def ship(self) -> None:
-        if self._shipper.has_work():
+        if await self._shipper.has_work():
             await self._shipper.ship()
 
     async def _take_turn(self) -> None:
         """ClickHouse wants few inserts, so of a folder's workers, one that sees another shipping leaves it to that."""
         shipper, self._turns = self._shipper, self._turns + 1
         try:
-            is_mine = shipper.shipped() == self._last_shipped and shipper.has_work()
+            is_mine = shipper.shipped() == self._last_shipped and await shipper.has_work()
             if is_mine or self._is_failing or not self._turns % CHECK_EVERY_TURNS:
                 await shipper.ship()
             self._last_shipped = shipper.shipped()

@@ -52,19 +52,19 @@ class Shipper:
         await self._database.write(lambda connection: connection.execute(sql, spool))
         return spool
 
-    def _last(self) -> int:
-        return int(self._database.read("select coalesce(max(seq), 0) from receipts")[0][0])
+    async def _last(self) -> int:
+        return int((await self._database.read_ledger("select coalesce(max(seq), 0) from receipts"))[0][0])
 
     def shipped(self) -> int:
         return self._spool().shipped
 
-    def has_work(self) -> bool:
-        return self._last() > self.shipped() or self._amendments.are_waiting()
+    async def has_work(self) -> bool:
+        return await self._last() > self.shipped() or self._amendments.are_waiting()
 
     async def ship(self) -> None:
         """All that has been written so far. The processes of one folder take turns."""
         async with self._turn_here:
-            until = self._last()
+            until = await self._last()
             while True:
                 try:
                     self._turn.acquire()
