@@ -12,7 +12,7 @@ from mixture import Mixture
 from torch import Tensor, nn
 
 from rienda.privacy.names import features
-from rienda.privacy.names.features import STEPS, Alphabet, Array, Tokens, korean_facts, rows_of
+from rienda.privacy.names.features import STEPS, Alphabet, Array, Tokens, korean_facts
 from rienda.privacy.names.network import DILATIONS
 
 FOLDER = files("rienda.privacy.names")
@@ -27,6 +27,12 @@ with (FOLDER / "lexicon.npz").open("rb") as file:
 ALPHABET = Alphabet(LEXICON)
 GAP_KEY = ALPHABET.read("\0").keys[0, 0]
 random = np.random.default_rng(0)
+
+
+def rows_of(keys: Array, known: Array) -> Array:
+    """Where each key is among the sorted `known` ones, counted from 1; 0 if it isn't."""
+    places = known.searchsorted(keys)
+    return (places + 1) * (known.take(places, mode="clip") == keys)
 
 
 def batches(examples: list[Example]) -> Iterator[tuple[Tokens, Array]]:

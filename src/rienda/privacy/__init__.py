@@ -16,11 +16,6 @@ def guard(services: Services) -> Guard | None:
     return masking
 
 
-def install(services: Services) -> None:
-    """Sets `services.mask`, for a command that opens no engine."""
-    guard(services)
-
-
 def check(policy: Policy) -> list[str]:
     if not policy.pii.enabled:
         return ["Masking is off: personal data reaches providers as it is."]

@@ -10,20 +10,15 @@ from functools import cache, lru_cache, partial
 from hashlib import blake2s
 from typing import TYPE_CHECKING, TypeVar
 
-from msgspec import structs
-
 from rienda.core.call import Answer, ModelCall, Proceed
 from rienda.core.errors import Refusal, bad_request
 from rienda.core.memo import Memo
-from rienda.core.request import Request
-from rienda.privacy import chains, engines
+from rienda.privacy import chains, engines, tool_calls
 from rienda.privacy.masker import Masker
 from rienda.privacy.memory import REMEMBERED_BYTES, Outcome, Pass, TooMuchToRead
-from rienda.privacy.restorer import Restorer, Shapes, may_hold_placeholder, strays_in
-from rienda.privacy.values import Values
+from rienda.privacy.restorer import Restorer, Shapes
 from rienda.services import Services
 from rienda.wire.rewriting import TextRewriter
-from rienda.wire.splice import spliced, unstreamed
 
 if TYPE_CHECKING:
     from rienda.privacy.detector import Detector
@@ -33,10 +28,6 @@ T = TypeVar("T")
 THREADS = 4
 REMEMBERED_KEYS = 1024
 WARM_UP_AFTER_S = 0.2  # by when the gateway is listening
-SECOND_CHANCE = (
-    "Your last answer was discarded, because a tool call in it had {strays}, which stands for nothing in this "
-    "conversation. Answer again. Copy placeholders exactly as they appear above, and never make one up."
-)
 ATTACHMENT_REFUSED = "The request has an image or a file, which can't be checked for personal data (`pii.attachments`)."
 _NO_RETRY = {"x-should-retry": "false"}
 
@@ -100,12 +91,13 @@ class Masking:
                 work = await self._apart(partial(self._mask_request, call, detector, math.inf))
         except Exception as error:
             raise _refusal_for(error) from None
-        values = _account_for(call, work) if work.values else {}
+        if work.values:
+            _account_for(call, work)
         masked = request.copy() if request.offers_tools else request
         answer = await proceed(call)
         for each in answer.calls:
-            if may_hold_placeholder(each.arguments):
-                return await self._restore_calls(call, proceed, masked, answer, values)
+            if tool_calls.may_hold_placeholder(each.arguments):
+                return await tool_calls.restore(call, proceed, masked, work, answer)
         return answer
 
     def _mask_request(self, call: ModelCall, detector: "Detector", allowance: float) -> Pass:
@@ -114,36 +106,6 @@ class Masking:
             chains.inherit(call, work)
         work.mask(call.request, call.history.nodes)
         return work
-
-    async def _restore_calls(
-        self, call: ModelCall, proceed: Proceed, masked: Request, answer: Answer, values: Values
-    ) -> Answer:
-        # A shadow copy comes already masked, and no agent acts on its answer.
-        if "shadow" not in call.details and (strays := self._strays(masked, answer, values)):
-            begun = call.outlet.spoken
-            call.request, call.ready = unstreamed(masked) if begun else masked.copy(), None
-            call.request.items.append(masked.wire.text_item("user", SECOND_CHANCE.format(strays=", ".join(strays[:5]))))
-            second = await proceed(call)
-            if strays := self._strays(masked, second, values):
-                message = f"Twice the model wrote a tool call with a placeholder that stands for nothing ({strays[0]})."
-                raise Refusal(502, "rienda_unknown_placeholder", message, _NO_RETRY)
-            call.request, answer = masked, spliced(masked, answer, second) if begun else second
-        if values and (rewriter := call.outlet.rewriter):
-            calls = [structs.replace(each, arguments=rewriter.arguments(each.arguments)) for each in answer.calls]
-            if calls != list(answer.calls):
-                answer.edit(calls)
-        return answer
-
-    def _strays(self, masked: Request, answer: Answer, values: Values) -> list[str]:
-        def was_sent(text: str) -> bool:
-            return text.encode() in masked.wire.encode(masked, masked.model)
-
-        assert self._loaded
-        return [
-            stray
-            for each in answer.calls
-            for stray in strays_in(each.arguments, self._loaded.reversible, values, was_sent)
-        ]
 
 
 def _refusal_for(error: Exception) -> Refusal:
@@ -157,8 +119,8 @@ def _refusal_for(error: Exception) -> Refusal:
     return Refusal(500, "rienda_masking_failed", message, _NO_RETRY)
 
 
-def _account_for(call: ModelCall, work: Pass) -> Values:
-    """Refuses a blocked value, counts the others, and sees to it that they are restored. Returns those that can be."""
+def _account_for(call: ModelCall, work: Pass) -> None:
+    """Refuses a blocked value, counts the others, and sees to it that they are restored."""
     detector, counts, values = work.detector, work.known.counts, work.values
     if blocked := min(detector.blocked.intersection(counts), default=""):
         message = f"The request holds a value of the type {blocked}, which may not be sent (`pii.entities.{blocked}`)."
@@ -166,10 +128,9 @@ def _account_for(call: ModelCall, work: Pass) -> Values:
     call.details["masked"] = counts
     call.outlet.headers["x-rienda-masked"] = str(len(values))
     if not call.request.wire.generates:
-        return {}
+        return
     chains.keep(call, work)
     if not detector.reversible.issuperset(counts):
         values = {code: value for code, value in values.items() if value.type in detector.reversible}
     if values:
         call.outlet.rewriter = TextRewriter(Restorer(_shapes(tuple(counts)), values, work.known.has_escapes))
-    return values

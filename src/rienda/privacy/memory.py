@@ -112,7 +112,8 @@ class Pass(Masker):
         if self._allowance < 0:
             raise TooMuchToRead
         self.new = {}
-        if masked := texts.edit(part, self, field):
+        # A part that taught us a value counts as changed, even if it reads the same.
+        if masked := texts.edit(part, self, field) or (part.copy() if self.new else None):
             self.known = self.known.and_also(self.new) if self.new else self.known
             if (size := len(masked) + _VALUE_BYTES * (1 + len(self.new))) < REMEMBERED_BYTES // 4:
                 self._memo.put(key, Outcome(masked, self.new, self.known), size)

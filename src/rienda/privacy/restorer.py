@@ -1,7 +1,7 @@
 """Puts masked values back in what a model wrote."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import reduce
 
 from rienda.core.patterns import finder
@@ -9,11 +9,8 @@ from rienda.core.placeholder import HASH_CHARS, MAX_TYPE_CHARS
 from rienda.privacy.values import JSON_STRING, Quoting, Values, escaped, is_json, unescaped
 
 _UNDERSCORE = r"\\{0,2}_"  # Markdown escapes it, and JSON then escapes the escape
-_LONGEST = 3 * MAX_TYPE_CHARS + HASH_CHARS
+LONGEST = 3 * MAX_TYPE_CHARS + HASH_CHARS
 _strings = re.compile(JSON_STRING)
-_endings = re.compile(r"_(?=[A-Za-z]*\d|[a-f]{12})([0-9A-Za-z]{6,16})").finditer
-may_hold_placeholder = re.compile(r"_[0-9A-Za-z]{6}").search
-_is_hash = re.compile(f"[0-9a-f]{{{HASH_CHARS}}}", re.IGNORECASE).fullmatch
 
 
 class Shapes:
@@ -51,7 +48,7 @@ class Flow:
             if self._quoting:
                 self._quoting.follow(pieces[-1])
             done = found.end()
-        begun = self._shapes.begun.search(text, max(done, len(text) - _LONGEST))
+        begun = self._shapes.begun.search(text, max(done, len(text) - LONGEST))
         self._kept = begun[0] if begun else ""
         rest = text[done : len(text) - len(self._kept)]
         if self._quoting:
@@ -89,19 +86,3 @@ class Restorer:
             return string[0] if (restored := self.text(plain)) == plain else f'"{escaped(restored)}"'
 
         return _strings.sub(restore, arguments)
-
-
-def strays_in(arguments: str, types: Iterable[str], values: Values, was_sent: Callable[[str], bool]) -> list[str]:
-    """Placeholders that stand for nothing in this request: made up, miscopied, or somebody else's."""
-    found = []
-    for ending in _endings(arguments):
-        code = ending[1]
-        before = arguments[max(ending.start() - _LONGEST, 0) : ending.start()].replace("\\", "")
-        kind = max((before[-len(name) :] for name in types if before.upper().endswith(name)), key=len, default="")
-        if kind and code[:HASH_CHARS].lower() not in values:
-            exact = kind.isupper() and _is_hash(code)
-            near = (kind.isupper() or _is_hash(code)) and not code.isdigit()
-            # An identifier such as credit_card_4e1f09a2b7c3 is no placeholder if the request had it.
-            if exact or (near and not was_sent(code)):
-                found.append(f"{kind}_{code}")
-    return found

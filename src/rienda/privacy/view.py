@@ -86,7 +86,7 @@ class View:
         if "\\" in original:
             self._shorten(_ESCAPE.finditer(original), _unescaped)
         if "\x1b" in self.text:
-            self._shorten(_COLOUR.finditer(self.text), lambda colour: "")
+            self._shorten(_COLOUR.finditer(self.text), lambda _: "")
         if "%" in self.text:
             self._shorten(_URL_ESCAPE.finditer(self.text), lambda escape: unquote(escape[0])[0])
         if not self.text.isascii():

@@ -79,13 +79,6 @@ def is_capitalised(shapes: Array) -> Array:
     return capitalised
 
 
-def rows_of(keys: Array, known: Array) -> Array:
-    """Where each key is among the sorted `known` ones, counted from 1; 0 if it isn't."""
-    places = known.searchsorted(keys)
-    rows: Array = (places + 1) * (known.take(places, mode="clip") == keys)
-    return rows
-
-
 class Table:
     """Rows by sorted keys. Keys are hashes, so their first bits nearly always lead straight to the place."""
 
