@@ -1,9 +1,10 @@
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import count
 
 import pytest
 
 from tests.scale.redis_server import DURABLE, RedisServer
+from tests.scale.relay import Relay
 from tests.support import Gateway, write_policy
 
 
@@ -11,6 +12,12 @@ from tests.support import Gateway, write_policy
 def redis(tmp_path):
     with RedisServer(tmp_path / "redis", *DURABLE) as server:
         yield server
+
+
+@pytest.fixture
+def relay(redis):
+    with closing(Relay(redis.port)) as relay:
+        yield relay
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 class Relay:
     def __init__(self, port):
-        self._port, self._listener = port, socket.create_server(("127.0.0.1", 0))
+        self.port, self._listener = port, socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         self.trigger = None  # bytes, which mark the request at which the connection breaks
         self.loses = "reply"
@@ -26,7 +26,7 @@ class Relay:
                 if self.is_down:
                     client.close()
                     continue
-                server, muted = socket.create_connection(("127.0.0.1", self._port)), threading.Event()
+                server, muted = socket.create_connection(("127.0.0.1", self.port)), threading.Event()
                 for direction in (self._up, self._down):
                     threading.Thread(target=direction, args=(client, server, muted), daemon=True).start()
 

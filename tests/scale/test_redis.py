@@ -1,117 +1,27 @@
-"""What is particular to Redis: which servers are accepted, outages, lost replies and lost writes, and a cluster."""
+"""What is particular to Redis: outages, lost replies and lost writes, deaths, a failover and a cluster."""
 
 import asyncio
 import shutil
 import signal
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 
-from rienda.core.errors import SetupError
 from rienda.policy import load_policy
 from rienda.services import Services
 from rienda.store.keys import Key
 from rienda.testing import Reply
 from tests.scale.redis_server import DURABLE, RedisServer, free_port
-from tests.scale.relay import Relay
-from tests.support import Gateway, GatewayProcess, eventually, http, missing, rienda, write_policy
+from tests.support import Gateway, GatewayProcess, eventually, http, write_policy
 
 HOLD, SETTLEMENT = b"hold:rcpt", b"HDEL"  # what only such a commit has, of the two that a call makes, in order
-
-
-def start(config):
-    async def enter():
-        async with Services(load_policy(config)) as services:
-            return services.secret.derive("test")
-
-    return asyncio.run(enter())
 
 
 def books(gateway, run_id="r"):
     (run,) = gateway.wait_for(gateway.services.runs.named(run_id))
     return pytest.approx(run.spent / 1e9), run.held, run.in_flight
-
-
-@pytest.mark.parametrize(
-    ("options", "fix"),
-    [((), "appendonly yes"), ((*DURABLE, "--maxmemory-policy", "volatile-lru"), "maxmemory-policy noeviction")],
-)
-def test_a_redis_that_could_lose_the_ledger_is_refused_with_the_fix(tmp_path, options, fix):
-    with RedisServer(tmp_path / "redis", *options) as server:
-        write_policy(tmp_path, stores={"state": server.url})
-        for command in ("serve", "--port", 0), ("check",):
-            done = rienda(*command, cwd=tmp_path)
-            assert done.returncode and fix in done.stderr and "Traceback" not in done.stderr
-
-
-def test_a_replica_will_do_in_place_of_the_file(tmp_path):
-    with (
-        RedisServer(tmp_path / "primary") as primary,
-        RedisServer(tmp_path / "replica", "--replicaof", "127.0.0.1", primary.port) as replica,
-    ):
-        eventually(lambda: primary.client.info()["connected_slaves"])
-        start(write_policy(tmp_path, stores={"state": primary.url}))
-        with pytest.raises(SetupError, match="name its primary"):
-            start(write_policy(tmp_path, stores={"state": replica.url}))
-
-
-def test_the_address_password_and_database(tmp_path, monkeypatch):
-    with RedisServer(tmp_path / "redis", *DURABLE, password="p@ss/1") as server:
-        host = f"127.0.0.1:{server.port}"
-        monkeypatch.setenv("REDIS_PASSWORD", "p@ss/1")
-        start(write_policy(tmp_path, stores={"state": f"redis://:p%40ss%2F1@{host}/3"}))
-        start(write_policy(tmp_path, stores={"state": f"redis://{host}/3", "state_password_env": "REDIS_PASSWORD"}))
-        for stores, problem in [
-            ({"state": f"redis://{host}"}, "NOAUTH"),
-            ({"state": f"redis://:hunter2@{host}"}, "WRONGPASS"),
-            ({"state": f"redis://:p%40ss%2F1@{host}/99"}, "out of range"),
-            ({"state": f"redis://{host}", "state_password_env": "NOT_SET"}, "NOT_SET"),
-            ({"state": "redis://127.0.0.1:99999"}, "port"),
-            ({"state": host}, "redis://HOST:PORT"),
-        ]:
-            with pytest.raises(SetupError, match=problem) as refusal:
-                start(write_policy(tmp_path, stores=stores))
-            assert "hunter2" not in str(refusal.value)
-        assert list(server.client.info("keyspace")) == ["db3"]
-    with pytest.raises(SetupError, match=f"{host}.*can't be used"):
-        start(write_policy(tmp_path, stores={"state": server.url}))
-
-
-def test_tls_checks_the_certificate(tmp_path, monkeypatch):
-    if not shutil.which("openssl"):
-        missing("openssl is not on PATH")
-    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
-    making = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=redis -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*making.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    tls = "--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"
-    with RedisServer(tmp_path / "redis", *DURABLE, *tls):
-        config = write_policy(tmp_path, stores={"state": f"rediss://127.0.0.1:{port}"})
-        with pytest.raises(SetupError, match="certificate verify failed"):
-            start(config)
-        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        start(config)
-
-
-def test_replicas_have_one_secret(configure, redis, monkeypatch):
-    assert start(configure()) == start(configure())
-    monkeypatch.setenv("RIENDA_SECRET", "a" * 32)
-    with pytest.raises(SetupError, match="Unset"):
-        start(configure())
-    redis.client.flushall()
-    assert start(configure()) == start(configure())
-    assert b"a" * 32 not in redis.client.get("rienda:secret")
-    for other in ("b" * 32, ""):
-        monkeypatch.setenv("RIENDA_SECRET", other)
-        with pytest.raises(SetupError, match="another secret"):
-            start(configure())
-
-
-def test_a_semantic_cache_needs_shared_vectors(configure):
-    with pytest.raises(SetupError, match=r"Set `stores\.vectors`"):
-        start(configure(models={"m": {"provider": "main", "cache": "semantic"}}))
 
 
 @pytest.mark.parametrize("fault", ["killed", "frozen", "full"])
@@ -151,12 +61,6 @@ def test_a_call_in_flight_outlasts_a_restart_of_redis(replica, redis, provider):
     assert books(gateway) == (provider.bill, 0, 0)
 
 
-@pytest.fixture
-def relay(redis):
-    with closing(Relay(redis.port)) as relay:
-        yield relay
-
-
 @pytest.mark.parametrize("loses", ["request", "reply"])
 @pytest.mark.parametrize("commit", [HOLD, SETTLEMENT], ids=["hold", "settlement"])
 @pytest.mark.parametrize("stays_down", [False, True], ids=["blip", "outage"])
@@ -173,50 +77,6 @@ def test_a_commit_in_doubt_is_made_once(replica, relay, provider, monkeypatch, l
     receipts = gateway.receipts()
     assert [each["status"] for each in receipts].count("ok") == len(provider.received)
     assert sum(each["cost"] for each in receipts) == pytest.approx(provider.bill)
-
-
-def take_turns(agent, gateways, turns, run=None):
-    for turn in range(turns):
-        agent.client = gateways[turn % len(gateways)].openai(run)
-        agent.work(limit=1)
-
-
-def round_trips(relay):
-    return len([request for request in relay.requests if b":run:" in request])
-
-
-@pytest.mark.parametrize("run", [None, "named"])
-@pytest.mark.parametrize("replicas", [1, 3])
-def test_an_agents_turn_takes_two_round_trips(replica, relay, redis, provider, replicas, run):
-    provider.script = lambda received: Reply(tools=[("search", {"page": len(provider.received)})])
-    gateways = [replica(stores={"state": relay.url}) for _ in range(replicas)]
-    take_turns(agent := gateways[0].agent(), gateways, 6, run)
-    for gateway in gateways:  # as each does every two seconds
-        gateway.wait_for(gateway.services.ledger.recover())
-    take_turns(agent, gateways, 3, run)
-
-    def in_two_trips():  # on a busy machine, a turn may overtake the news of the one before
-        relay.requests.clear()
-        take_turns(agent, gateways, 3, run)
-        return round_trips(relay) == 6
-
-    eventually(in_two_trips)
-
-
-@pytest.mark.parametrize("why", ["many replicas", "no right to channels"])
-def test_without_news_a_turn_takes_one_read_more(replica, relay, redis, provider, monkeypatch, why):
-    if why == "many replicas":
-        monkeypatch.setattr("rienda.store.redis.news.MAX_PROCESSES", 1)
-    else:
-        redis.client.execute_command("ACL", "SETUSER", "default", "resetchannels")
-    provider.script = lambda received: Reply(tools=[("search", {"page": len(provider.received)})])
-    gateways = [replica(stores={"state": relay.url}) for _ in range(2)]
-    take_turns(agent := gateways[0].agent(), gateways, 4)
-    for gateway in gateways:
-        gateway.wait_for(gateway.services.ledger.recover())
-    relay.requests.clear()
-    take_turns(agent, gateways, 4)
-    assert round_trips(relay) == 12
 
 
 def test_settlements_that_redis_has_lost_are_booked_again(replica, redis, provider, tmp_path, monkeypatch):
@@ -295,6 +155,32 @@ def test_idle_runs_are_dropped_and_a_named_one_only_after_a_year(replica, redis)
     assert {0 < redis.client.ttl(key) <= 7 * 86_400 for key in redis.client.keys("rienda:{@}:anchor:*")} == {True}
     assert [asyncio.run(prune(days)) for days in (364, 366)] == [["named"], []]
     assert not redis.client.keys("rienda:{@}:children:*")
+
+
+def test_a_failover_to_a_replica_is_followed(replica, redis, relay, provider, tmp_path):
+    redis.client.config_set("repl-diskless-sync-delay", 0)
+    with RedisServer(tmp_path / "second", *DURABLE, "--replicaof", "127.0.0.1", redis.port) as second:
+        eventually(lambda: second.client.info()["master_link_status"] == "up")
+        gateway = replica(stores={"state": relay.url})
+        gateway.ask(run="r")
+        eventually(lambda: redis.client.info()["slave0"]["state"] == "online")
+        redis.client.execute_command("FAILOVER")
+        eventually(lambda: second.client.info()["role"] == "master")
+        relay.port = second.port  # as a name in the DNS would. The open connection still leads to the old primary
+        eventually(lambda: gateway.ask(run="r").status_code == 200)
+        assert books(gateway) == (provider.bill, 0, 0)
+
+
+def test_a_replica_that_cannot_write_piles_up_no_receipts(replica, provider):
+    gateway = replica()
+
+    async def set_disk_full(full):
+        gateway.services.database.read(f"pragma query_only = {full}")
+
+    gateway.wait_for(set_disk_full(True))
+    assert {gateway.ask(model="x" * 300).status_code for _ in range(5)} == {503}
+    gateway.wait_for(set_disk_full(False))
+    assert len(eventually(gateway.receipts)) == 1
 
 
 def test_on_a_cluster(tmp_path, provider):
