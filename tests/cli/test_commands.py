@@ -69,6 +69,10 @@ def test_mask_reads_rows_however_they_were_saved(tmp_path):
     assert [len(json.loads(line)["spans"]) for line in done.stdout.splitlines()] == [1, 0]
 
 
+def test_help_is_a_word_too(tmp_path):
+    assert rienda("help", "keys", "create", cwd=tmp_path).stdout == rienda("keys", "create", "-h", cwd=tmp_path).stdout
+
+
 def test_check_finds_a_data_folder_that_cant_be_made(tmp_path):
     write_policy(tmp_path, data_dir="rienda.yaml/data")
     assert "which can't be written" in rienda("check", cwd=tmp_path).stderr

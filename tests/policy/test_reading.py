@@ -104,6 +104,11 @@ def test_json_keeps_its_escapes(tmp_path, message):
     assert read(tmp_path, json.dumps({"outage": {"message": message}})).outage.message == message
 
 
+def test_no_break_spaces_round_a_name_or_a_value_are_dropped(tmp_path):
+    policy = read(tmp_path, "tools:\n  \xa0refund: {approval: true}\npii:\n  allow:\n  - Ada\xa0\n  - 'Bo '")
+    assert policy.tools["refund"].approval and policy.pii.allow == ("Ada", "Bo ")
+
+
 def test_one_name_is_a_list_of_one(tmp_path):
     assert read(tmp_path, "models: {big: {fallback: small}, small: {}}").models["big"].fallback == ("small",)
 

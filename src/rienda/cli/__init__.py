@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import TextIOWrapper
+from io import BytesIO, TextIOWrapper
 from pkgutil import resolve_name
 from typing import Any
 
@@ -56,6 +56,9 @@ class _Commands(Group):
 
         ctx.fail(f"There is no command {cmd_name}. {nearest(cmd_name, COMMANDS)}")
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [*args[1:], "--help"] if args[:1] == ["help"] else args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
@@ -64,7 +67,7 @@ class _Commands(Group):
         from rienda.core.errors import Refusal, SetupError
 
         try:
-            with _careful_output():
+            with _careful_streams():
                 return super().invoke(ctx)
         except (SetupError, Refusal) as error:
             raise click.ClickException(str(error)) from None
@@ -77,9 +80,11 @@ class _Commands(Group):
 
 
 @contextmanager
-def _careful_output() -> Iterator[None]:
+def _careful_streams() -> Iterator[None]:
     """Flushes while a fault can still be reported, and replaces what the terminal's encoding lacks."""
-    sys.stdout = stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115  (it was closed, as by `>&-`)
+    # Python leaves None in place of a stream that was closed, as by `<&-`.
+    sys.stdin = sys.stdin or TextIOWrapper(BytesIO())
+    sys.stdout = stdout = sys.stdout or TextIOWrapper(BytesIO())
     if isinstance(stdout, TextIOWrapper):
         stdout.reconfigure(errors="replace")
     try:

@@ -106,7 +106,7 @@ class Reader(Generic[T]):
         self._values += 1
         if self._values > MAX_VALUES or len(place) > MAX_DEPTH:
             self.fail(place[:3], "is too large or too deep, once its aliases are followed.")
-        self._refuse_curly_quotes(node, place)
+        self._undo_pasting(node, place)
         choices = kind.types if isinstance(kind, inspect.UnionType) else (kind,)
         if node.tag.endswith(":null"):
             if not node.value and isinstance(_bare(choices[0]), inspect.IntType | inspect.FloatType):
@@ -129,9 +129,12 @@ class Reader(Generic[T]):
         wanted = [describe(each) + _example(each) for each in choices if not isinstance(each, inspect.NoneType)]
         self.fail(place, f"must be {' or '.join(wanted)}.{syntax.slip(self._source)}")
 
-    def _refuse_curly_quotes(self, node: yaml.Node, place: Place) -> None:
-        """YAML would keep them, and a pattern or a tool's name would then never match."""
-        if isinstance(node, yaml.ScalarNode) and not node.style and _CURLY_QUOTED(node.value):
+    def _undo_pasting(self, node: yaml.Node, place: Place) -> None:
+        """YAML keeps no-break spaces and curly quotes round a value, so a pattern or a tool's name would not match."""
+        if not isinstance(node, yaml.ScalarNode) or node.style:
+            return
+        node.value = node.value.strip()
+        if _CURLY_QUOTED(node.value):
             self.fail(place, "is in curly quotes. Make them straight or, to keep them, put straight ones round them.")
 
     def _list(self, node: yaml.SequenceNode, kind: inspect.Type, place: Place) -> Any:
@@ -147,8 +150,8 @@ class Reader(Generic[T]):
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 self.fail(place, "has a key that is not text. Put quotes round a value that begins with `{`.")
-            self._lines[*place, key.value] = key.start_mark.line + 1
-            self._refuse_curly_quotes(key, (*place, key.value))
+            self._lines[*place, key.value] = self._lines[*place, key.value.strip()] = key.start_mark.line + 1
+            self._undo_pasting(key, (*place, key.value))
             if key.value in entries:
                 self.fail((*place, key.value), "is set twice.")
             if key.tag.endswith(":merge"):
