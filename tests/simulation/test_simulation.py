@@ -3,6 +3,7 @@
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from rienda.core import accounting, limits
 from rienda.guards import budget
@@ -72,7 +73,7 @@ def test_a_seed_repeats_exactly():
 
 def overlook_holds(monkeypatch):
     purses = limits.purses
-    monkeypatch.setattr(limits, "purses", lambda *terms: [each._replace(free=each.room) for each in purses(*terms)])
+    monkeypatch.setattr(limits, "purses", lambda *terms: [replace(each, free=each.room) for each in purses(*terms)])
 
 
 def book_nothing_for_a_hang_up(monkeypatch):

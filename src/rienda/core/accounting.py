@@ -175,16 +175,16 @@ def _price(claim: Claim, tokens: int) -> Nano:
 
 
 def _share_out(chain: list[Run], day: Day, claim: Claim) -> Grant | Busy | Stop:
-    tokens, last_money = claim.want, None
-    purses = list(limits.purses(chain, day, claim.ref.daily_cost, bool(claim.exiting)))
-    if not purses or not _price(claim, tokens):
-        return Grant(_price(claim, tokens), tokens, [], 0)
+    tokens, last_money, price = claim.want, None, _price(claim, claim.want)
+    purses = limits.purses(chain, day, claim.ref.daily_cost, bool(claim.exiting))
+    if not purses or not price or (price <= min(map(_free, purses)) and not claim.waiting):
+        return Grant(price, tokens, [], 0)
 
     poorest = min(purses, key=_room)
-    if _price(claim, tokens) > poorest.room:
+    if price > poorest.room:
         if _price(claim, claim.least) > poorest.room:
             return poorest.spent_stop(_price(claim, claim.least))
-        last_money = poorest.spent_stop(_price(claim, tokens))
+        last_money = poorest.spent_stop(price)
         tokens = int((poorest.room - claim.fixed) / claim.per_token)
 
     busiest = min(purses, key=_free)

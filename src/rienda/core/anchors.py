@@ -13,12 +13,12 @@ from rienda.core.hashing import canonical
 ANSWERS_SEARCHED = 6
 TELLING_ANSWER_CHARS = 20  # a shorter one, such as "Yes", may come in any of a run's conversations
 
-_RANDOM_ENDING = re.compile(r"(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{9,}$").search
+_RANDOM_BACKWARDS = re.compile(r"(?=[a-z]*[A-Z0-9])[A-Za-z0-9]{9}").match
 
 
 def _is_random(call_id: str) -> bool:
     """Some servers number their calls ("call_0", "functions.search:3"). Such an id proves nothing by itself."""
-    return bool(_RANDOM_ENDING(call_id[-64:]))
+    return bool(_RANDOM_BACKWARDS(call_id[:-65:-1]))
 
 
 def _anchor(scope: str, mark: object) -> int:

@@ -4,7 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from rienda.core.call import Answer, ModelCall
 from rienda.core.errors import Refusal, Stop, Stopped
@@ -17,7 +19,7 @@ POLL_S = 0.05  # other processes settle without telling us
 log = logging.getLogger("rienda")
 
 
-class Booked(NamedTuple):
+class Booked(Struct):
     """What listeners are told after each attempt or refusal. `call` and `answer` are a model call's."""
 
     ref: RunRef

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import reduce
+from inspect import isfunction
 
 from xxhash import xxh3_64_intdigest as xxh3
 
@@ -20,7 +21,8 @@ log = logging.getLogger("rienda")
 
 
 def _around(proceed: Proceed, guard: Guard) -> Proceed:
-    return lambda call: guard(call, proceed)
+    enter = guard if isfunction(guard) else guard.__call__  # type: ignore[operator]  # which Python calls faster
+    return lambda call: enter(call, proceed)
 
 
 class Engine:

@@ -10,9 +10,18 @@ from xxhash import xxh3_128_digest
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
+_random_parts: list[str] = []  # drawn many at a time, since each drawing is a system call
+os.register_at_fork(after_in_child=_random_parts.clear)
+
+
 def new_id(kind: str) -> str:
     """Ids sort by time, which keeps inserts at the end of an index."""
-    return f"{kind}_{time_ns() // 1_000_000:011x}{os.urandom(6).hex()[:11]}"
+    try:
+        random_part = _random_parts.pop()
+    except IndexError:
+        random_part, *rest = os.urandom(6 * 128).hex(" ", 6).split()
+        _random_parts.extend(rest)
+    return f"{kind}_{time_ns() // 1_000_000:011x}{random_part[1:]}"
 
 
 def canonical(arguments: str) -> bytes:

@@ -1,7 +1,8 @@
 """What a tree of runs has left of its time, counts and money. A chain is a run, then its ancestors."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+
+from msgspec import Struct
 
 from rienda.core.errors import Reason, Stop
 from rienda.core.money import Nano, show_money
@@ -30,9 +31,9 @@ def deadline(chain: Sequence[Run], exiting: bool) -> float | None:
 
 def out_of_time(chain: Sequence[Run], exiting: bool, now: float) -> Stop | None:
     for run in chain:
-        if (end := deadline([run], exiting)) is not None and now >= end:
+        if run.limits.deadline_ms is not None and now >= (deadline([run], exiting) or 0):
             used = now - run.started - run.extra_seconds
-            detail = f"run {run.id} has used {used:.1f} s of its {(run.limits.deadline_ms or 0) / 1000:g} s"
+            detail = f"run {run.id} has used {used:.1f} s of its {run.limits.deadline_ms / 1000:g} s"
             return Stop(Reason.DEADLINE, detail, _setting(run, "deadline_ms", "deadline_ms"))
     return None
 
@@ -62,7 +63,8 @@ def _calls_left(run: Run) -> int | None:
 
 
 def tool_calls_left(chain: Sequence[Run]) -> int | None:
-    return min([left for run in chain if (left := _calls_left(run)) is not None], default=None)
+    lefts = [_calls_left(run) or 0 for run in chain if run.limits.tool_calls is not None]
+    return min(lefts) if lefts else None
 
 
 def out_of_tool_calls(chain: Sequence[Run]) -> Stop | None:
@@ -73,7 +75,7 @@ def out_of_tool_calls(chain: Sequence[Run]) -> Stop | None:
     return None
 
 
-class Purse(NamedTuple):
+class Purse(Struct, gc=False):
     account: Run | Day
     cap: Nano
     room: Nano  # what is left if every open hold is released
@@ -95,11 +97,13 @@ class Purse(NamedTuple):
         return Stop(Reason.COST, f"{who} {figures} daily budget, {shortfall}", setting, daily=True)
 
 
-def purses(chain: Sequence[Run], day: Day, daily_cost: Nano | None, exiting: bool) -> Iterator[Purse]:
+def purses(chain: Sequence[Run], day: Day, daily_cost: Nano | None, exiting: bool) -> list[Purse]:
+    found = []
     if daily_cost is not None:
-        yield Purse(day, daily_cost, daily_cost - day.spent, daily_cost - day.spent - day.held)
+        found.append(Purse(day, daily_cost, daily_cost - day.spent, daily_cost - day.spent - day.held))
     for run in chain:
         if (cap := run.cap) is not None:
             reserve = int((run.limits.cost or 0) * EXIT_SHARE) if run.uses_tools and not exiting else 0
             room = cap - reserve - run.spent
-            yield Purse(run, cap, room, room - run.held)
+            found.append(Purse(run, cap, room, room - run.held))
+    return found

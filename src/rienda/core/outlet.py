@@ -1,15 +1,18 @@
 """The way back to the caller, whichever door it came through."""
 
+from collections.abc import Awaitable
 from typing import Protocol
 
-EVENT_STREAM = "text/event-stream; charset=utf-8"
+EVENT_STREAM = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
 
 
 class Sink(Protocol):
     """A door's end of a response."""
 
-    async def start(self, status: int, headers: dict[str, str]) -> None: ...
-    async def write(self, data: bytes, last: bool) -> None: ...
+    def start(self, status: int, headers: dict[str, str]) -> Awaitable[None]:
+        """A write always follows at once."""
+
+    def write(self, data: bytes, last: bool) -> Awaitable[None]: ...
 
 
 class Rewriter(Protocol):
@@ -34,27 +37,29 @@ class Outlet:
         self.started = False  # the status has gone
         self.spoken = False  # part of an answer has gone, so no other can take its place
 
-    async def frames(self, frames: bytes, last: bool = False) -> None:
+    def frames(self, frames: bytes, last: bool = False) -> Awaitable[None]:
         self.spoken = True
-        await self.write(self.rewriter.frames(frames, last) if self.rewriter else frames, last)
+        return self.write(self.rewriter.frames(frames, last) if self.rewriter else frames, last)
 
-    async def keep_alive(self) -> None:
-        await self.write(b": keep-alive\n\n")
+    def keep_alive(self) -> Awaitable[None]:
+        return self.write(b": keep-alive\n\n")
 
-    async def write(self, frames: bytes, last: bool = False) -> None:
-        if not self.started:
-            self.started = True
-            await self._sink.start(200, {**self.headers, "content-type": EVENT_STREAM, "cache-control": "no-cache"})
-        await self._sink.write(frames, last)
+    def write(self, frames: bytes, last: bool = False) -> Awaitable[None]:
+        if self.started:
+            return self._sink.write(frames, last)
+        return self._start(200, {**self.headers, **EVENT_STREAM}, frames, last)
 
-    async def document(self, body: bytes) -> None:
-        await self.whole(200, self.rewriter.document(body) if self.rewriter else body, {})
+    def document(self, body: bytes) -> Awaitable[None]:
+        return self.whole(200, self.rewriter.document(body) if self.rewriter else body, {})
 
-    async def whole(self, status: int, body: bytes, headers: dict[str, str]) -> None:
+    def whole(self, status: int, body: bytes, headers: dict[str, str]) -> Awaitable[None]:
+        headers = {"content-type": "application/json", "content-length": str(len(body)), **self.headers, **headers}
+        return self._start(status, headers, body, True)
+
+    async def _start(self, status: int, headers: dict[str, str], data: bytes, last: bool) -> None:
         self.started = True
-        framing = {"content-type": "application/json", "content-length": str(len(body))}
-        await self._sink.start(status, framing | self.headers | headers)
-        await self._sink.write(body, True)
+        await self._sink.start(status, headers)
+        await self._sink.write(data, last)
 
 
 class Collector:

@@ -33,6 +33,11 @@ class Request(Struct):
     def copy(self) -> "Request":
         return structs.replace(self, fields=self.fields.copy(), items=self.items.copy())
 
+    def unstreamed(self) -> "Request":
+        """A copy that asks for the whole answer at once."""
+        fields = {name: value for name, value in self.fields.items() if name not in ("stream", "stream_options")}
+        return structs.replace(self, fields=fields, items=self.items.copy(), stream=False)
+
 
 class Answer(Struct):
     """A model's answer. Without a `body`, the wire makes one from the other fields."""

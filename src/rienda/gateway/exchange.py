@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -15,6 +15,9 @@ from rienda.gateway.load import Load
 from rienda.services import Services
 from rienda.wire import CHAT, MESSAGES
 from rienda.wire.base import MAX_BODY_BYTES
+
+if TYPE_CHECKING:
+    from rienda.gateway.connection import Connection
 
 LINGER_S = 10
 
@@ -28,6 +31,7 @@ class Exchange:
     """It is also the engine's sink. A route that is an ASGI app of its own takes `scope`, `receive` and `send`."""
 
     __slots__ = (
+        "connection",
         "doorkeeper",
         "headers",
         "held_bytes",
@@ -46,6 +50,7 @@ class Exchange:
     ) -> None:
         self.services, self.doorkeeper, self.load = services, doorkeeper, load
         self.held_bytes = 0
+        self.connection: Connection = scope["state"]["connection"]
         self.scope, self.receive, self.send = scope, receive, send
         self.headers = {name.decode("latin-1"): value.decode("utf-8", "replace") for name, value in scope["headers"]}
         self.path: str = scope["path"]
@@ -54,9 +59,9 @@ class Exchange:
             self.url_run, _, rest = self.path[6:].partition("/")
             self.path = f"/{rest}"
 
-    async def caller(self) -> Caller:
+    def caller(self) -> Awaitable[Caller]:
         """Raises a 401 or a 403 if the request may not come in."""
-        return await self.doorkeeper.admit(self.headers, self.url_run)
+        return self.doorkeeper.admit(self.headers, self.url_run)
 
     async def body(self) -> bytes:
         if int(self.headers.get("content-length", 0)) > MAX_BODY_BYTES:
@@ -79,12 +84,13 @@ class Exchange:
             if not event.get("more_body"):
                 return b"".join(parts)
 
-    async def start(self, status: int, headers: dict[str, str]) -> None:
+    def start(self, status: int, headers: dict[str, str]) -> Awaitable[None]:
         pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
-        await self.send({"type": "http.response.start", "status": status, "headers": pairs})
+        self.connection.keeps_next_write = self.scope["method"] != "HEAD"
+        return self.send({"type": "http.response.start", "status": status, "headers": pairs})
 
-    async def write(self, data: bytes, last: bool) -> None:
-        await self.send({"type": "http.response.body", "body": data, "more_body": not last})
+    def write(self, data: bytes, last: bool) -> Awaitable[None]:
+        return self.send({"type": "http.response.body", "body": data, "more_body": not last})
 
     async def json(self, document: object, status: int = 200) -> None:
         await Outlet(self).whole(status, msgspec.json.encode(document), {})

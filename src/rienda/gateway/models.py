@@ -8,33 +8,20 @@ from rienda.gateway.exchange import Exchange
 from rienda.providers.listing import provider_models
 from rienda.wire import WIRES
 
-WATCH_AFTER_S = 0.05  # most calls to a provider outlast this; those that don't are spared a task
-
 
 async def call_model(exchange: Exchange) -> None:
     caller, body = await exchange.caller(), await exchange.body()
     caller.query = exchange.scope["query_string"].decode("latin-1")
-    task, watcher = asyncio.current_task(), None
+    task, connection = asyncio.current_task(), exchange.connection
     assert task
-
-    async def cancel_on_hang_up() -> None:
-        await exchange.receive()
-        task.cancel()
-
-    def watch() -> None:
-        nonlocal watcher
-        watcher = asyncio.create_task(cancel_on_hang_up())
-
-    timer = asyncio.get_running_loop().call_later(WATCH_AFTER_S, watch)
+    connection.on_hang_up = task.cancel
     try:
         await exchange.services.engine.handle(WIRES[exchange.path[3:]], body, caller, exchange)
     except asyncio.CancelledError:
-        if not (watcher and watcher.done()):
+        if not connection.is_closing():
             raise
     finally:
-        timer.cancel()
-        if watcher:
-            watcher.cancel()
+        connection.on_hang_up = None
 
 
 async def list_models(exchange: Exchange) -> None:

@@ -18,6 +18,7 @@ from rienda.assembly import open_engine
 from rienda.core.call import Caller
 from rienda.core.errors import SetupError
 from rienda.gateway.app import App
+from rienda.gateway.connection import Protocol
 from rienda.gateway.identity import Doorkeeper
 from rienda.gateway.load import Load
 from rienda.gateway.memory import tune_for_serving
@@ -96,7 +97,7 @@ async def _serving(app: App | Reloading, listener: socket.socket, drain_s: int) 
     """Serves while the block lasts, then lets open calls finish."""
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=Protocol,
         ws="none",
         lifespan="off",
         interface="asgi3",

@@ -1,5 +1,6 @@
 """Gives a stopped agent one closing answer, so that it ends normally instead of crashing."""
 
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from rienda.core.call import Answer, ModelCall, Proceed
@@ -66,16 +67,13 @@ def _may_close(call: ModelCall, asked: Request, stop: Stop) -> bool:
     return stop.reason is Reason.DENIED or bool(call.run and call.run.has_called)
 
 
-async def ask_for_account(call: ModelCall, proceed: Proceed) -> Answer:
+def ask_for_account(call: ModelCall, proceed: Proceed) -> Awaitable[Answer]:
     """Turns the closing pass's request into one for a summary. It comes late, so other guards see the agent's own."""
     if call.exiting and not call.ready:
-        request = call.request
+        request = call.request = call.request.unstreamed()
         request.items.append(request.wire.text_item("user", ACCOUNT_REQUEST.format(detail=call.exiting.detail)))
         request.wire.forbid_tools(request)
-        request.stream = False
-        request.fields.pop("stream", None)
-        request.fields.pop("stream_options", None)
-    return await proceed(call)
+    return proceed(call)
 
 
 def closing_answer(stop: Stop, account: Answer) -> Answer:

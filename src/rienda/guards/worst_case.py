@@ -1,8 +1,8 @@
 """The most that an attempt can cost, before it is sent."""
 
 from math import ceil
-from typing import NamedTuple
 
+from msgspec import Struct
 from xxhash import xxh3_64_intdigest as xxh3
 
 from rienda.core.call import ModelCall, Target
@@ -19,7 +19,7 @@ PROVIDER_TOOL_SEARCHES = 5
 UNSEEN_HISTORY_TOKENS = 128_000
 
 
-class WorstCase(NamedTuple):
+class WorstCase(Struct, gc=False):
     input_tokens: int
     fixed: Nano  # the input, and provider-side searches
     per_token: float  # nano-dollars for each token of the output limit

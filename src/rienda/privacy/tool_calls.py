@@ -11,7 +11,7 @@ from rienda.core.placeholder import HASH_CHARS
 from rienda.core.request import Request
 from rienda.privacy.masker import Masker
 from rienda.privacy.restorer import LONGEST
-from rienda.wire.splice import spliced, unstreamed
+from rienda.wire.splice import spliced
 
 SECOND_CHANCE = (
     "Your last answer was discarded, because a tool call in it had {strays}, which stands for nothing in this "
@@ -27,7 +27,7 @@ async def restore(call: ModelCall, proceed: Proceed, masked: Request, masker: Ma
     # A shadow copy comes already masked, and no agent acts on its answer.
     if "shadow" not in call.details and (strays := list(_strays(masked, masker, answer))):
         begun = call.outlet.spoken
-        call.request, call.ready = unstreamed(masked) if begun else masked.copy(), None
+        call.request, call.ready = masked.unstreamed() if begun else masked.copy(), None
         call.request.items.append(masked.wire.text_item("user", SECOND_CHANCE.format(strays=", ".join(strays[:5]))))
         second = await proceed(call)
         if stray := next(_strays(masked, masker, second), None):

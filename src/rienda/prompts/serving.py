@@ -1,6 +1,7 @@
 """Renders the prompt file that a request names, and keeps up with edits."""
 
 import asyncio
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -30,12 +31,14 @@ class Serving:
         if self._at_start:
             self._watch()
 
-    async def __call__(self, call: ModelCall, proceed: Proceed) -> Answer:
-        if "prompt" in call.request.fields:
-            if named := prompted.reference(call.request):
-                await self._render(call, named)
-            if not call.request.model:
-                raise bad_request("The request names no `model`, and no prompt file that has one.")
+    def __call__(self, call: ModelCall, proceed: Proceed) -> Awaitable[Answer]:
+        return self._rendered(call, proceed) if "prompt" in call.request.fields else proceed(call)
+
+    async def _rendered(self, call: ModelCall, proceed: Proceed) -> Answer:
+        if named := prompted.reference(call.request):
+            await self._render(call, named)
+        if not call.request.model:
+            raise bad_request("The request names no `model`, and no prompt file that has one.")
         return await proceed(call)
 
     async def _render(self, call: ModelCall, named: prompted.Reference) -> None:

@@ -9,14 +9,6 @@ from rienda.wire import sse
 from rienda.wire.base import Json, field
 
 
-def unstreamed(request: Request) -> Request:
-    whole = request.copy()
-    whole.stream = False
-    whole.fields.pop("stream", None)
-    whole.fields.pop("stream_options", None)
-    return whole
-
-
 def spliced(request: Request, first: Answer, second: Answer) -> Answer:
     """The client has had some of the first answer's text, and none of its calls."""
     ending = Answer("" if second.calls else second.text, second.calls, second.finish, second.usage, second.id)
