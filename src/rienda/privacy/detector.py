@@ -17,7 +17,7 @@ from rienda.privacy.identifiers import RULES
 from rienda.privacy.names import context
 from rienda.privacy.recall import fold
 from rienda.privacy.scanner import Rule, Scanner, always, each
-from rienda.privacy.view import Span, View
+from rienda.privacy.view import MAY_BE_ODD, Span, View
 
 if TYPE_CHECKING:
     from rienda.privacy.names.tagger import Tagger
@@ -43,13 +43,13 @@ class Detector:
         self._allowed = AhoCorasick(phrases, MatchKind.LeftmostLongest) if phrases else None
         self._tagger = _tagger() if "PERSON" in entities else None
         own = [Rule(entity.pattern, always(name)) for name, entity in entities.items() if entity.pattern]
-        self._scanner = Scanner([*RULES, *own, *_record_rules(self._tagger)])
+        self._scanner = _scanner([*RULES, *own], self._tagger)
         self._likely_clear = 0 if self._tagger or more else LIKELY_CLEAR_CHARS
         self._known: Memo[int, list[Span]] = Memo(REMEMBERED_SPANS)
 
     def is_clear(self, original: str) -> bool:
         """A quick look at a text as it came. If it is clear, nothing would be found in its view."""
-        return len(original) < self._likely_clear and self._scanner.is_clear(original)
+        return len(original) < self._likely_clear and not self._scanner.has_any(original.encode())
 
     def find(self, text: str) -> list[Span]:
         data = text.encode()
@@ -74,20 +74,23 @@ def _tagger() -> "Tagger":
     return shipped()
 
 
-def _record_rules(tagger: "Tagger | None") -> list[Rule]:
-    are_people, clue = (tagger.are_people, "") if tagger else (lambda values: False, tables.NUMBER_CLUE)
-    rules = [
-        Rule(tables.delimited_header(bool(tagger)), partial(tables.delimited, are_people), clue, clue),
-        Rule(tables.aligned_header(bool(tagger)), tables.aligned, clue, clue),
-        Rule(tables.LISTED, tables.listed, clue, clue),
+def _scanner(identifiers: list[Rule], tagger: "Tagger | None") -> Scanner:
+    with_names = tagger is not None
+    are_people = tagger.are_people if tagger else lambda values: False
+    in_tables = [
+        Rule(tables.delimited_header(with_names), partial(tables.delimited, are_people)),
+        Rule(tables.aligned_header(with_names), tables.aligned),
+        Rule(tables.LISTED, tables.listed),
     ]
-    if tagger:
-        rules += [
-            Rule(records.FIELD, each(records.field)),
-            Rule(records.ADDRESSEE, each(records.addressee)),
-            Rule(context.INTRODUCTION, each(partial(context.introduced, tagger.look_up))),
-        ]
-    return rules
+    if not tagger:  # then one quick look must cover everything, even what only a view would show
+        with_numbers = [rule._replace(needs=tables.NUMBER_HEADING, clue=tables.NUMBER_CLUE) for rule in in_tables]
+        return Scanner([*identifiers, *with_numbers, Rule(MAY_BE_ODD, lambda text, places: [])])
+    announced = [
+        Rule(records.FIELD, each(records.field)),
+        Rule(records.ADDRESSEE, each(records.addressee)),
+        Rule(context.INTRODUCTION, each(partial(context.introduced, tagger.look_up))),
+    ]
+    return Scanner(identifiers, in_tables, announced)
 
 
 def _settle_names(text: str, spans: list[Span]) -> list[Span]:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import re2
 
 from rienda.core.patterns import finder
-from rienda.privacy.view import MAY_BE_ODD, Span
+from rienda.privacy.view import Span
 
 Places = Iterator[tuple[int, int]]
 
 _ANY_TEXT = r"\A"  # so that no match at all means that RE2 gave up, and every rule is tried
+_NOTHING = [0]
 
 
 class Rule(NamedTuple):
@@ -20,6 +21,9 @@ class Rule(NamedTuple):
     check: Callable[[str, Places], list[Span]]  # is given the places of the group `value`, or else of whole matches
     needs: str = ""  # unless the text has this somewhere, no match can pass the check
     clue: str = ""  # for a pattern with many words: something simpler, without which no match can pass either
+
+
+Compiled = tuple[Any, Rule]
 
 
 def each(check: Callable[[str, int, int], list[Span]]) -> Callable[[str, Places], list[Span]]:
@@ -32,28 +36,36 @@ def always(kind: str) -> Callable[[str, Places], list[Span]]:
 
 
 class Scanner:
-    def __init__(self, rules: Sequence[Rule]) -> None:
-        self._rules = [(re2.compile(rule.pattern), rule.check) for rule in rules]
-        parts = [part for rule in rules for part in (rule.pattern, rule.needs) if part]
-        numbers = {pattern: number for number, pattern in enumerate(dict.fromkeys([_ANY_TEXT, MAY_BE_ODD, *parts]))}
-        self._wanted = [{numbers[rule.pattern], numbers[rule.needs or _ANY_TEXT]} for rule in rules]
-        self._all, self._odd = finder(numbers), numbers[MAY_BE_ODD]
-        # Each word makes an automaton larger, and so slower when the processor's cache is cold, as it is in a server.
-        self._clues = finder([_ANY_TEXT, MAY_BE_ODD, *{rule.clue or rule.pattern for rule in rules}])
+    """An automaton grows with each word that it looks for, and a large one is slow. So there are several small ones."""
 
-    def is_clear(self, original: str) -> bool:
-        """Whether a text is its own view, and no rule's pattern is in it."""
-        if self._clues(data := original.encode()) == [0]:
-            return True
-        hits = set(self._all(data) or [self._odd])
-        return self._odd not in hits and not any(map(hits.issuperset, self._wanted))
+    def __init__(self, *groups: Sequence[Rule]) -> None:
+        self._groups = [[(re2.compile(rule.pattern), rule) for rule in group] for group in groups]
+        self._finders = [finder([_ANY_TEXT, *[rule.clue or rule.pattern for rule in group]]) for group in groups]
+        parts = {part for group in groups for rule in group for part in (rule.needs, rule.clue and rule.pattern)}
+        self._has = {part: finder([_ANY_TEXT, part]) for part in parts if part}
+
+    def has_any(self, data: bytes) -> bool:
+        """Whether a rule of the first group may find something."""
+        hits = self._finders[0](data)
+        return hits != _NOTHING and any(self._worth_trying(data, self._groups[0], hits))
 
     def find(self, text: str, data: bytes) -> list[Span]:
-        hits, spans = set(self._all(data) or ()), []
-        for (pattern, check), wanted in zip(self._rules, self._wanted, strict=True):
-            if wanted <= hits or not hits:
-                spans += check(text, _places(pattern, data, is_ascii=len(data) == len(text)))
+        spans: list[Span] = []
+        for group, find in zip(self._groups, self._finders, strict=True):
+            if (hits := find(data)) != _NOTHING:
+                for pattern, rule in self._worth_trying(data, group, hits):
+                    spans += rule.check(text, _places(pattern, data, is_ascii=len(data) == len(text)))
         return spans
+
+    def _worth_trying(self, data: bytes, group: list[Compiled], hits: list[int] | None) -> Iterator[Compiled]:
+        absent = set()
+        for pattern, rule in [group[hit - 1] for hit in sorted(hits)[1:]] if hits else group:
+            for part in filter(None, (rule.needs, rule.clue and rule.pattern)):
+                if part in absent or self._has[part](data) == _NOTHING:
+                    absent.add(part)
+                    break
+            else:
+                yield pattern, rule
 
 
 def _places(pattern: Any, data: bytes, is_ascii: bool) -> Places:

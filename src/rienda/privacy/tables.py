@@ -22,8 +22,9 @@ _NUMBERS = {
 }
 _HEADINGS = [(kind, re.compile(keys, re.IGNORECASE).fullmatch) for kind, keys in (_NAMES | _NUMBERS).items()]
 
-# For RE2. Without names, a table matters only if it has a number.
+# For RE2. Without names, a table matters only if it has a number, and a heading for one.
 NUMBER_CLUE = r"\d(?:[ ().-]{0,2}\d){6}"
+NUMBER_HEADING = f"(?i){'|'.join(_NUMBERS.values())}"
 _TO_ROWS = r"""[\])]\s*(?:(?i:values)|,|,\s*["']\w+["']:\s*\[)\s*"""
 LISTED = rf"""[\[(](?P<value>[\wÀ-힣\s,"'`]+){_TO_ROWS}[\[(]"""
 
