@@ -16,6 +16,7 @@ from pathlib import Path
 from langchain_core.tools import tool as langchain_tool
 
 import rienda
+from rienda.sdk import runtime
 
 ROUNDS, CALLS = 9, 1000
 PAUSE_S = 0.02
@@ -63,7 +64,7 @@ def in_run(work, **limits):
     def guarded(calls):
         with rienda.run(**limits) as run:
             work(calls)
-        assert run.stop_reason is None  # asking moves the last receipts into the database, so that is timed too
+        runtime.call(lambda services, caller: services.receipts.latest(1))  # times their move into the database too
         done.append((run, calls))
 
     done = guarded.done = []

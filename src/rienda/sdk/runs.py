@@ -16,7 +16,9 @@ from rienda.core.run import Limits, RunRef
 from rienda.gateway.identity import act_for, run_id
 from rienda.policy.budgets import TaskBudget
 from rienda.sdk import context, settings
+from rienda.sdk.hosts import LoopHost, ThreadHost, complete
 from rienda.sdk.runtime import Runtime, async_runtime_of, runtime_of
+from rienda.tools.call import Host
 
 
 class ReceiptRow(dict[str, object]):
@@ -76,14 +78,14 @@ class Run:
     def __enter__(self) -> Self:
         outer = self._prepare()
         self._runtime = runtime_of(self.source)
-        self._runtime.wait(self._start(outer))
+        complete(self._start(outer, ThreadHost(self._runtime)))
         self._activate()
         return self
 
     async def __aenter__(self) -> Self:
         outer = self._prepare()
         self._runtime = await async_runtime_of(self.source)
-        await self._runtime.async_wait(self._start(outer))
+        await self._start(outer, LoopHost(self._runtime))
         self._activate()
         return self
 
@@ -109,21 +111,22 @@ class Run:
             self.limits = self.limits.over(contract)
         return outer
 
-    async def _start(self, outer: Caller) -> None:
-        services = self._runtime.services
+    async def _start(self, outer: Caller, host: Host) -> None:
+        services, tab = self._runtime.services, self._runtime.desk.tab
         above = tuple([name for name in (outer.run_id, *outer.parents) if name and name != self.id])
         if outer.run_id == self.id:
             raise ValueError(f"Run {self.id} can't be nested in itself.")
         caller = msgspec.structs.replace(outer, run_id=self.id, parents=above, limits=None)
         if self._key:
-            await self._take_key(self._key, caller)
+            await host.ask(self._take_key(self._key, caller))
         self._may_delegate &= not self.parent or self.parent._may_delegate
         if self._identity != (None, None, None):
             self._act_for_user(caller)
         self._caller = caller
         self.ref = services.run_ref(self._caller)
-        own = None if self.limits == Limits() else self.limits
-        await services.ledger.open(msgspec.structs.replace(self.ref, limits=own))
+        with_limits = msgspec.structs.replace(self.ref, limits=None if self.limits == Limits() else self.limits)
+        if not (tab and tab.open(with_limits)):
+            await host.ask(services.ledger.open(with_limits))
 
     async def _take_key(self, token: str, caller: Caller) -> None:
         if not (key := await self._runtime.services.keys.find(token)):
