@@ -6,7 +6,6 @@ another, and their vectors are a mix of those two.
 
 import asyncio
 import itertools
-import time
 from contextlib import AsyncExitStack
 from unittest.mock import AsyncMock, patch
 
@@ -24,7 +23,7 @@ from rienda.core.outlet import Collector
 from rienda.models.embedder import LocalEmbedder
 from rienda.policy import load_policy
 from rienda.services import Services
-from rienda.store.cache import CacheStore, Entry
+from rienda.store.cache import CacheStore
 from rienda.store.vectors.embedded import EmbeddedVectors
 from rienda.wire import CHAT
 
@@ -41,9 +40,9 @@ async def is_hit(services: Services, text: str) -> bool:
 async def add_mixtures(services: Services, real: np.ndarray, count: int) -> None:
     with patch.object(EmbeddedVectors, "add", autospec=True) as add:
         await is_hit(services, "Which scope is this?")
-    collection, _, _, scope = add.call_args.args
-    chance, store, now = np.random.default_rng(0), CacheStore(services.database), time.time()
-    usual = Entry(0, b"", "m", "", "", now, now, 2000, 0, "", 0, b"", 0, "", bytes(440))
+    collection, (stored,), _, scope = add.call_args.args
+    chance, store = np.random.default_rng(0), CacheStore(services.database)
+    usual = await store.get(stored, 0)
     for start in range(1, count, BATCH):
         ids, (first, second) = range(start, start + BATCH), chance.integers(len(MIXED), size=(2, BATCH))
         vectors = real[first] + real[second] + chance.normal(0, 0.02, (BATCH, real.shape[1])).astype(np.float32)

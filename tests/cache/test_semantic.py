@@ -1,4 +1,5 @@
 import random
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -148,6 +149,25 @@ def test_an_audit_that_cant_be_made_is_a_hit(cached, provider, trouble):
     provider.script = lambda received: Reply("No", status=400)
     assert [text(gateway.ask(REWORDED)) for _ in range(2)] == ["Use the link."] * 2
     assert len(provider.received) == (1 if trouble == "money" else 2)
+
+
+def test_a_long_answer_is_embedded_beside_two_neighbours_at_most(cached, provider, monkeypatch):
+    needs("faiss")
+    chance, compared = random.Random(0), Counter()
+    words = ["".join(letters) for letters in product("bdkmp", "aiou", "lnrt")]
+
+    async def unlike(new, old, embed):
+        compared[new] += 1
+        return 0
+
+    monkeypatch.setattr("rienda.cache.sameness._cosine", unlike)
+    provider.script = lambda received: Reply(" ".join(chance.sample(words, 40)))
+    models = {"embed": {"provider": "main", "price": {"input": 1}}}
+    gateway = cached("semantic", embedder={"model": "embed"}, models=models)
+    for number in range(8):
+        gateway.ask(f"What is in box {number}?")
+    eventually(lambda: len(compared) == 7)
+    assert max(compared.values()) == 2
 
 
 SUBJECTS = {

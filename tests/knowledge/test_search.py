@@ -299,3 +299,21 @@ def test_the_example_agent_cites_what_it_was_given_as_a_tool_result(base, provid
     assert f"[1] {EXAMPLES}/handbook/refunds.md, line 3\n[9] no such passage" in done.stdout, done.stderr
     assert "Traceback" not in done.stderr
     assert [m["role"] for m in provider.received[-1].body["messages"] if "five working" in str(m)] == ["tool"]
+
+
+def test_warming_up_needs_documents_and_never_fails(base, gateway, monkeypatch):
+    from rienda.embedding.local import Local
+
+    loads = []
+
+    async def load(embedder):
+        loads.append(embedder)
+        raise rienda.SetupError("The embedder is damaged.")
+
+    monkeypatch.setattr(Local, "load", load)
+    gateway.wait_for(knowledge.warm_up(gateway.services))
+    assert loads == []  # there are no documents
+    base.write({"pay.txt": "The salary is paid monthly."})
+    base.add("pay.txt")
+    gateway.wait_for(knowledge.warm_up(gateway.services))
+    assert len(loads) == 1

@@ -79,6 +79,11 @@ NEGATIONS = _words(
     werent wont hasnt havent hadnt shouldnt wouldnt couldnt unable nunca jamas sin ni nada nadie ningun ninguno
     ninguna tampoco excepto salvo 안 못 금지"""
 )
+# What is left of "don't" and its like once "not" is split off.
+AUXILIARIES = _table(
+    """do don, does doesn, did didn, is isn, are aren, was wasn, were weren, has hasn, have haven, had hadn,
+    could couldn, should shouldn"""
+)
 NEGATING_PREFIXES = ("un", "in", "im", "ir", "il", "dis", "de", "des", "non", "anti", "불", "비", "미", "무", "부")
 
 # Each line is a scale; a slash separates its ends. These are stems: a word that begins with one counts, but a Latin

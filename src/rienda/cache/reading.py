@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
 
 from msgspec import Struct
 
@@ -122,10 +121,6 @@ def _expand(contraction: re.Match[str]) -> str:
     return {"n't": "n not", "'ll": " will"}.get(contraction[0].lower(), " ")
 
 
-_AUXILIARIES = {"don": "do", "doesn": "does", "didn": "did", "isn": "is", "aren": "are", "wasn": "was", "hasn": "has"}
-_AUXILIARIES |= {"weren": "were", "haven": "have", "hadn": "had", "couldn": "could", "shouldn": "should"}
-
-
 def _known(table: dict[str, str], word: Word) -> str | None:
     if word.text.isascii():
         return table.get(word.text)
@@ -146,7 +141,7 @@ def read(text: str) -> Reading:
     if re.search("[áéíóú]", written):
         reading.stressed = {word.translate(_PLAIN) for word in _STRESSED.findall(written.lower())}
     tokens = list(_tokens(text))
-    words = [_word(_AUXILIARIES.get(lower := token.casefold(), lower)) for token in tokens]
+    words = [_word(lexicon.AUXILIARIES.get(lower := token.casefold(), lower)) for token in tokens]
     _note_names(reading, tokens, words)
     _note_quantities(reading, words)
     _note_words(reading, words)
@@ -244,8 +239,3 @@ def _note_links(reading: Reading, words: list[Word]) -> None:
         if gender:
             reading.genders[word.stem] = gender
         link = gender = ""
-
-
-def neighbours(reading: Reading) -> set[tuple[str, str]]:
-    """The pairs of words that stand side by side."""
-    return set(pairwise(reading.stems))

@@ -4,7 +4,7 @@ import re
 from itertools import combinations, pairwise
 
 from rienda.cache.lexicon import CONTRASTS, NEGATING_PREFIXES, TELLING_LAST, VERBATIM
-from rienda.cache.reading import Reading, neighbours
+from rienda.cache.reading import Reading
 
 DIRECTIONS = ("from", "to")
 
@@ -151,10 +151,14 @@ def _moved(a: Reading, b: Reading) -> bool:
     for cut in range(1, len(before)):
         if before[cut:] + before[:cut] == after:
             # "Milk chocolate" is not "chocolate milk".
-            turned = (before[cut - 1], before[cut]) in neighbours(a) and (before[-1], before[0]) in neighbours(b)
+            turned = _adjacent(a, before[cut - 1], before[cut]) and _adjacent(b, before[-1], before[0])
             marked = not {stem for _, stem in a.roles & b.roles}.isdisjoint((before[cut - 1], before[-1]))
             return (start == 0 or end == len(a.content) or marked) and (marked or not turned)
     return False
+
+
+def _adjacent(reading: Reading, first: str, second: str) -> bool:
+    return (first, second) in pairwise(reading.stems)
 
 
 def replaced_word(a: Reading, b: Reading) -> str | None:
