@@ -6,6 +6,7 @@ With WORDs, it takes only the rows whose door, feature and input have them all, 
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -29,6 +30,7 @@ def main() -> None:
     if not cases:
         sys.exit("No row has all those words. The rows are:\n" + "\n".join(case.title for case in CASES))
 
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed program starts from bytecode
     rows = []
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         bench = Bench(Path(folder), stack, options.smg, options.receipts)
