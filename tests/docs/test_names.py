@@ -10,12 +10,11 @@ from msgspec import inspect
 
 from rienda.cli import main
 from rienda.policy.schema import Settings
-from tests.docs.pages import PAGES, ROOT, blocks, each_page, spans
+from tests.docs.pages import ROOT, blocks, each_page, spans
 
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
 TARGETS = re.findall(r"(?m)^(\w+):", (ROOT / "Makefile").read_text("utf-8"))
 SETTINGS = inspect.type_info(Settings)
-CHECKED = [page for page in PAGES if page.name != "figures.md"]
 FILE_NAME = re.compile(r".*\.(py|md|json|jsonl|yaml|yml|db|sql|toml|log|lock|sock)")
 
 
@@ -66,7 +65,7 @@ def is_in_python(name):
         return False
 
 
-@each_page(CHECKED)
+@each_page()
 def test_what_a_page_names_exists(page):
     texts = lines(page)
 
