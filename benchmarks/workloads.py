@@ -41,24 +41,24 @@ def tool_result(chance: random.Random) -> str:
     return json.dumps(orders)
 
 
-def _question(chance: random.Random, prefix: str = "", **fields: object) -> bytes:
+def question(chance: random.Random, prefix: str = "", **fields: object) -> bytes:
     messages = [{"role": "user", "content": prefix + excerpt(chance, PROSE, 950)}]
     return msgspec.json.encode({"model": "m", "messages": messages, **fields})
 
 
 async def small(post: Post, chance: random.Random, requests: int) -> None:
     for _ in range(requests):
-        await post(_question(chance))
+        await post(question(chance))
 
 
 async def stream(post: Post, chance: random.Random, requests: int) -> None:
     for _ in range(requests):
-        assert b"word199" in await post(_question(chance, stream=True))
+        assert b"word199" in await post(question(chance, stream=True))
 
 
 async def paced(post: Post, chance: random.Random, requests: int) -> None:
     for _ in range(requests):
-        assert b"word49" in await post(_question(chance, "[paced] ", stream=True))
+        assert b"word49" in await post(question(chance, "[paced] ", stream=True))
 
 
 async def agent(post: Post, chance: random.Random, requests: int) -> None:
