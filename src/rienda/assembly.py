@@ -54,7 +54,6 @@ async def open_engine(
 
         # Outermost first. A capability that is switched off gives no guard, and imports nothing.
         services.engine = engine(
-            watch := telemetry.guard(services),
             RateLimit(services),
             render := prompts.guard(services),
             identify := Identify(services),
@@ -71,7 +70,8 @@ async def open_engine(
             budget := Budget(services),
         )
         # A trial measures one model: nothing answers in its place, and it opens no approval, ticket or breaker.
-        services.trials = engine(watch, render, identify, mask, fit, evals.trial_guard, route, budget)
+        services.trials = engine(render, identify, mask, fit, evals.trial_guard, route, budget)
+        telemetry.start(services)
         knowledge.start(services)
         services.every(RECOVER_EVERY_S, services.ledger.recover)
         services.every(PRUNE_EVERY_S, lambda: prune(services.database, now(), policy.retention_days), first_after=1)

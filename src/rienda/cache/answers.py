@@ -166,7 +166,7 @@ class AnswerCache:
             vector=vector,
             cost=cost,
             # A client may go on with `previous_response_id`, which only the provider's own id can do.
-            answer_id=answer.id if call.request.wire.name == "responses" else "",
+            answer_id=answer.id if call.request.wire.names_answers else "",
             answer=sealed,
         )
         evicted = await self._store.put(entry, settings.max_entries, settings.max_megabytes * 10**6)

@@ -85,7 +85,7 @@ def left_by(call: ModelCall, answer: Answer) -> list[int]:
         if rewriter := call.outlet.rewriter:
             calls = [ToolCall(each.id, each.name, rewriter.arguments(each.arguments)) for each in calls]
         anchors.add(_calls_anchor(call, calls))
-    if request.wire.name == "responses":
+    if request.wire.names_answers:
         anchors.add(_anchor(owner, answer.id))
         if "conversation" in request.fields and request.previous_id:
             anchors.add(_anchor(owner, request.previous_id))

@@ -27,6 +27,7 @@ class Request(Struct):
     needs_structure: bool = False  # a forced tool or a JSON schema: plain text can't answer it
     provider_tools: int = 0
     previous_id: str = ""  # the provider keeps the earlier history under this id
+    is_stored: bool = False  # the provider keeps this answer, so a later request may name it instead of carrying it
     tier: str = ""
     audio: bool = False
 
@@ -74,6 +75,10 @@ class Wire(Protocol):
     path: str  # below a provider's base URL
     generates: bool  # false for embeddings and token counts
     billed: bool
+    system_field: str  # empty if system text goes among the messages
+    limit_field: str  # the output limit's name; empty if it depends on the model
+    names_answers: bool  # a request may go on from an earlier answer by its id
+    tool_prompt_tokens: int  # what the provider adds to a request that offers tools
 
     def parse(self, body: bytes) -> Request: ...
     def message(self, item: Raw) -> Message: ...
@@ -81,9 +86,18 @@ class Wire(Protocol):
     def frame(self, request: Request) -> bytes:
         """What is billed besides the messages: tools, instructions and schemas."""
 
+    def tool(self, name: str, description: str, schema: dict[str, Any]) -> dict[str, Any]:
+        """An entry of `tools`."""
+
     def text_item(self, role: str, text: str) -> Raw: ...
     def with_note(self, item: Raw, note: str) -> Raw:
         """The item, with `note` after its last tool result or its text."""
+
+    def with_results_cleared(self, item: Raw, text: str) -> Raw:
+        """The item, with `text` as the content of each of its tool results. Their ids stay."""
+
+    def may_cache_for_an_hour(self, body: bytes) -> bool:
+        """Whether the provider may bill this body's input at that higher rate."""
 
     def new_id(self) -> str:
         """For an answer that no provider sent."""

@@ -11,7 +11,6 @@ from rienda.core.money import Nano
 
 # Allowances, in tokens, for input that a request's size doesn't show. Whatever goes over is booked as `excess`.
 TEMPLATE_TOKENS = 64
-TOOL_PROMPT_TOKENS = 700  # Anthropic adds a system prompt about tools
 IMAGE_TOKENS = 5000
 FILE_TOKENS = 50_000
 PROVIDER_TOOL_TOKENS = 20_000
@@ -34,8 +33,8 @@ def worst_case(call: ModelCall, target: Target, body: bytes) -> WorstCase:
         return WorstCase(tokens, 0, 0, frame_digest)
     rates = target.price.rates(tokens, request.tier)
     input_rate = max(rates.input, rates.cache_write, rates.audio_input if call.history.tip.files else 0)
-    if request.wire.name == "messages" and b'"1h"' in body:
-        input_rate = max(input_rate, rates.cache_write_1h)
+    if rates.cache_write_1h > input_rate and request.wire.may_cache_for_an_hour(body):
+        input_rate = rates.cache_write_1h
     fixed = tokens * input_rate * 1000 + request.provider_tools * PROVIDER_TOOL_SEARCHES * rates.searches * 1e6
     output_rate = max(rates.output, rates.audio_output if request.audio else 0) if request.wire.generates else 0
     return WorstCase(tokens, ceil(fixed), output_rate * request.choices * 1000, frame_digest)
@@ -46,8 +45,8 @@ def _input_tokens(call: ModelCall, target: Target, size: int, frame_digest: int)
     request, nodes, tip, seen = call.request, call.history.nodes, call.history.tip, call.checkpoint
     text = size + call.unsent_bytes - tip.attached_bytes
     whole = text + tip.images * IMAGE_TOKENS + tip.files * FILE_TOKENS + TEMPLATE_TOKENS
-    if request.offers_tools and request.wire.name == "messages":
-        whole += TOOL_PROMPT_TOKENS
+    if request.offers_tools:
+        whole += request.wire.tool_prompt_tokens
     whole = max(whole, TEMPLATE_TOKENS)
     if request.previous_id:
         return whole + (seen.tokens if seen and seen.tokens else UNSEEN_HISTORY_TOKENS)

@@ -29,7 +29,7 @@ def _sealer(work: Pass) -> "Sealer":
 def keep(call: ModelCall, work: Pass) -> None:
     """Any stored response may be the first of a chain."""
     request = call.request
-    if request.wire.name == "responses" and (request.previous_id or request.fields.get("store") is not False):
+    if request.previous_id or request.is_stored:
         call.notes[NOTE] = _sealer(work).seal(msgspec.msgpack.encode(work.values))
 
 

@@ -42,9 +42,6 @@ def start(services: Services) -> None:
         services.every(JUMPS_EVERY_S, alarms.watch_for_jumps)
 
 
-guard = start
-
-
 async def _prune(services: Services, now: float, retention_s: float) -> None:
     await Rollups(services.database).prune(now)
     await Samples(services.database, services.secret).prune(now)

@@ -111,6 +111,9 @@ class BaseWire(ABC):
     frame_fields: tuple[str, ...] = ()
     generates = True
     billed = True
+    names_answers = False
+    tool_prompt_tokens = 0
+    system_field = limit_field = ""
 
     def parse(self, body: bytes) -> Request:
         try:
@@ -168,6 +171,14 @@ class BaseWire(ABC):
     def _add_note(self, message: Json, note: str) -> None:
         message["content"] = with_text(message.get("content"), note)
 
+    def with_results_cleared(self, item: Raw, text: str) -> Raw:
+        message = decode(item)
+        self._clear_results(message, text)
+        return Raw(encode(message))
+
+    def may_cache_for_an_hour(self, body: bytes) -> bool:
+        return False
+
     def new_id(self) -> str:
         return new_id(self.id_prefix)
 
@@ -216,6 +227,12 @@ class BaseWire(ABC):
 
     @abstractmethod
     def _message(self, item: Json) -> Message: ...
+
+    @abstractmethod
+    def _clear_results(self, message: Json, text: str) -> None: ...
+
+    @abstractmethod
+    def tool(self, name: str, description: str, schema: Json) -> Json: ...
 
     @abstractmethod
     def _finish(self, request: Request, fields: Json, limit: int | None, limit_field: str) -> None:

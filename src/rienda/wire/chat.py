@@ -124,6 +124,12 @@ class Chat(BaseWire):
                 message.opaque += encode(reasoning)
         return message
 
+    def _clear_results(self, message: Json, text: str) -> None:
+        message["content"] = text
+
+    def tool(self, name: str, description: str, schema: Json) -> Json:
+        return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}
+
     def _finish(self, request: Request, fields: Json, limit: int | None, limit_field: str) -> None:
         if limit is not None:
             for name in [name for name in LIMIT_FIELDS if fields.get(name)] or [limit_field]:

@@ -48,6 +48,8 @@ def _call(block: Json) -> ToolCall:
 class Messages(BaseWire):
     name, path, items_field, id_prefix = "messages", "/messages", "messages", "msg"
     frame_fields = ("tools", "system", "output_config", "output_format")
+    system_field, limit_field = "system", "max_tokens"
+    tool_prompt_tokens = 700
 
     def _describe(self, request: Request) -> None:
         fields = request.fields
@@ -87,6 +89,17 @@ class Messages(BaseWire):
         if message.results:
             message.role = "tool"
         return message
+
+    def _clear_results(self, message: Json, text: str) -> None:
+        for block in message["content"]:
+            if block.get("type") == "tool_result":
+                block["content"] = text
+
+    def may_cache_for_an_hour(self, body: bytes) -> bool:
+        return b'"1h"' in body
+
+    def tool(self, name: str, description: str, schema: Json) -> Json:
+        return {"name": name, "description": description, "input_schema": schema}
 
     def _finish(self, request: Request, fields: Json, limit: int | None, limit_field: str) -> None:
         if limit is not None:

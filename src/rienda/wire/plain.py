@@ -19,7 +19,7 @@ class Embeddings(Responses):
     """Its input is no conversation, so it stays among the request's fields."""
 
     name, path, generates = "embeddings", "/embeddings", False
-    frame_fields = ()
+    frame_fields, names_answers = (), False
 
     def _items(self, fields: Json) -> list[Raw]:
         if not isinstance(fields.get("input"), str | list):

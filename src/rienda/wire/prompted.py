@@ -8,7 +8,8 @@ from msgspec import Raw, Struct
 
 from rienda.core.errors import bad_request
 from rienda.core.request import Request, Wire
-from rienda.wire.base import Json, decode, encode, nested, tool_types
+from rienda.wire import WIRES
+from rienda.wire.base import decode, encode, nested, tool_types
 
 DEFAULT_MAX_TOKENS = 4096  # Messages has no default of its own
 NO_TEMPERATURE_FROM = "2026-10-21"  # from this version of Anthropic's API, a temperature is a 400
@@ -21,10 +22,10 @@ COPIED_HEADERS = (
     *("authorization", "x-api-key", "api-key", "openai-organization", "openai-project"),
 )
 
+_NO_PARAMETERS = {"type": "object", "properties": {}}
 _HOSTED = "pmpt_"
 _SHAPE = '`prompt` must be {"id": "name", "version": "1.2.0", "variables": {…}}, of which only `id` is needed'
-_SYSTEM_FIELDS = {"messages": "system", "responses": "instructions"}
-_LIMIT_FIELDS = {"messages": "max_tokens", "responses": "max_output_tokens"}
+_SYSTEM_FIELDS = sorted({wire.system_field for wire in WIRES.values()} - {""})
 _CLIENT_TOOLS = ("function", "custom", "namespace", "bash", "text_editor", "computer", "memory", "local_shell", "apply")
 
 
@@ -62,7 +63,7 @@ def reference(request: Request) -> Reference | None:
 
 def own_system_message(request: Request) -> str | None:
     """Where the request speaks as the system, if it does."""
-    for name in _SYSTEM_FIELDS.values():
+    for name in _SYSTEM_FIELDS:
         if request.fields.get(name):
             return f"`{name}`"
     for item in request.items:
@@ -85,12 +86,12 @@ def put_first(request: Request, messages: Sequence[tuple[str, str]]) -> None:
     system: list[str] = []
     for role, text in messages:
         # Responses carries items over to the next turn, but not instructions, so these aren't said twice.
-        if role == "system" and (wire.name == "messages" or (wire.name == "responses" and not items)):
+        if role == "system" and wire.system_field and not (wire.names_answers and items):
             system.append(text)
         else:
             items.append(wire.text_item(role, text))
     if system:
-        fields[_SYSTEM_FIELDS[wire.name]] = "\n\n".join(system)
+        fields[wire.system_field] = "\n\n".join(system)
     request.items = items + request.items
 
 
@@ -102,7 +103,7 @@ def fill_settings(request: Request, temperature: float | None, max_tokens: int |
     if wire.name == "messages":
         max_tokens = max_tokens or DEFAULT_MAX_TOKENS + request.thinking_budget
     if max_tokens and not request.max_output and wire.generates:
-        fields[_LIMIT_FIELDS.get(wire.name, limit_field)] = request.max_output = max_tokens
+        fields[wire.limit_field or limit_field] = request.max_output = max_tokens
 
 
 def takes_temperature(model: str, headers: Mapping[str, str]) -> bool:
@@ -111,7 +112,7 @@ def takes_temperature(model: str, headers: Mapping[str, str]) -> bool:
 
 
 def new_request(wire: Wire, model: str, tools: Sequence[ToolOffer] = ()) -> Request:
-    offers = [_offer(wire.name, tool) for tool in tools]
+    offers = [wire.tool(tool.name, tool.description, tool.parameters or _NO_PARAMETERS) for tool in tools]
     return Request(wire, {"tools": offers} if offers else {}, [], model)
 
 
@@ -127,15 +128,6 @@ def name_prompt(request: Request, name: str, version: str, variables: Mapping[st
     request.fields["prompt"] = {**request.fields.get("prompt", {}), "id": name, "version": version, **given}
 
 
-def _offer(protocol: str, tool: ToolOffer) -> Json:
-    named: Json = {"name": tool.name, "description": tool.description}
-    schema = tool.parameters or {"type": "object", "properties": {}}
-    if protocol == "messages":
-        return named | {"input_schema": schema}
-    function = named | {"parameters": schema}
-    return {"type": "function"} | ({"function": function} if protocol == "chat" else function)
-
-
 def has_effects(request: Request) -> bool:
     """Whether the provider itself may run a tool for this request, or add to a conversation that it keeps."""
     fields = request.fields
@@ -146,12 +138,9 @@ def has_effects(request: Request) -> bool:
 
 def quiet_copy(request: Request) -> Request:
     """The same question, unstreamed, and not to be stored by the provider."""
-    copy = request.copy()
-    copy.stream = False
-    for name in ("stream", "stream_options"):
-        copy.fields.pop(name, None)
-    if copy.wire.name == "responses":
-        copy.fields["store"] = False
+    copy = request.unstreamed()
+    if copy.wire.names_answers:
+        copy.fields["store"] = copy.is_stored = False
     elif copy.fields.pop("store", None):
         copy.fields.pop("metadata", None)  # Chat Completions takes it only with `store`
     return copy

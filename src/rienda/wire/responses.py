@@ -72,6 +72,8 @@ def _read_response(response: Json) -> Answer:
 class Responses(BaseWire):
     name, path, items_field, id_prefix = "responses", "/responses", "input", "resp"
     frame_fields: tuple[str, ...] = ("tools", "instructions", "text", "prompt")
+    system_field, limit_field = "instructions", "max_output_tokens"
+    names_answers = True
 
     def _items(self, fields: Json) -> list[Raw]:
         if isinstance(text := fields.get("input"), str):
@@ -97,6 +99,7 @@ class Responses(BaseWire):
         request.provider_tools = sum(kind.startswith(_PROVIDER_TOOLS) for kind in types)
         conversation = nested(fields, "conversation", "id") or fields.get("conversation")
         request.previous_id = field(fields, "previous_response_id", str) or str(conversation or "")
+        request.is_stored = fields.get("store") is not False
         request.tier = field(fields, "service_tier", str) or ""
 
     def _message(self, item: Json) -> Message:
@@ -118,6 +121,15 @@ class Responses(BaseWire):
             )
             message.files = kind == "item_reference"  # its content is with the provider, like a file's
         return message
+
+    def _clear_results(self, message: Json, text: str) -> None:
+        """The outputs of other tools, such as a screenshot, have a shape that the provider insists on."""
+        is_free_form = message.get("type") in ("function_call_output", "custom_tool_call_output")
+        if is_free_form or isinstance(message.get("output"), str):
+            message["output"] = text
+
+    def tool(self, name: str, description: str, schema: Json) -> Json:
+        return {"type": "function", "name": name, "description": description, "parameters": schema}
 
     def _finish(self, request: Request, fields: Json, limit: int | None, limit_field: str) -> None:
         if limit is not None:

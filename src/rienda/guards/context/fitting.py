@@ -10,7 +10,6 @@ from rienda.core.request import Wire
 from rienda.guards.context.plan import UNCUT, Cut, Mark, Plan
 from rienda.guards.context.tokens import message_tokens, text_tokens
 from rienda.services import Services
-from rienda.wire.clearing import with_results_cleared
 
 CLEARED = "[This old result was removed to save space.]"
 GAP = "[Earlier messages were removed to save space.]"
@@ -62,7 +61,7 @@ class FitContext:
     def _clear(self, wire: Wire, item: Raw) -> Raw:
         key = xxh3(item, self._seed)
         if (cleared := self._cleared.get(key)) is None:
-            cleared = with_results_cleared(wire, item, CLEARED)
+            cleared = wire.with_results_cleared(item, CLEARED)
             self._cleared.put(key, cleared, len(cleared) + 200)
         return cleared
 

@@ -4,7 +4,6 @@ from msgspec import Raw
 
 from rienda.core.call import Answer, ModelCall
 from rienda.core.request import Request
-from rienda.wire.clearing import with_results_cleared
 from rienda.wire.handover import follow_response, previous_response
 
 KEPT_BY = "fallback_provider"
@@ -44,7 +43,7 @@ def note_provider(call: ModelCall, provider: str | None) -> None:
 def own_answer(call: ModelCall, text: str) -> Answer:
     """No provider knows its id, so a request that continues it is made to continue what it followed."""
     answer = Answer(text, id=call.request.wire.new_id())
-    if call.request.wire.name == "responses":
+    if call.request.wire.names_answers:
         followed = previous_response(call.request)
         tokens = call.checkpoint.tokens if call.checkpoint and call.request.previous_id else 0
         call.notes[SKIPPED] = [answer.id, followed, tokens, _emptied_results(call.request) if followed else []]
@@ -56,7 +55,7 @@ def _emptied_results(request: Request) -> list[bytes]:
     wire, emptied = request.wire, []
     for item in request.items:
         if wire.message(item).results:
-            cleared = with_results_cleared(wire, item, LOST)
+            cleared = wire.with_results_cleared(item, LOST)
             if wire.message(cleared).results[0].text == LOST:
                 emptied.append(bytes(cleared))
     return emptied[:MAX_LOST_RESULTS]

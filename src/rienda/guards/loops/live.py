@@ -59,9 +59,8 @@ class LoopGuard:
         if request.stream and not call.exiting:
             call.monitor = partial(_watch_stream, Endless(), call if call.ref.observe else None)
         is_under_way = call.checkpoint or not _OPENING_ROLES.issuperset(map(_role_of, call.history.nodes))
-        is_stored = request.wire.name == "responses" and request.fields.get("store") is not False
-        if is_under_way or is_stored:  # the hooks don't hold the call, or its body would wait for the collector
-            call.note_answer = partial(self._note_answer, call.notes, is_stored)
+        if is_under_way or request.is_stored:  # the hooks don't hold the call, or its body would wait for the collector
+            call.note_answer = partial(self._note_answer, call.notes, request.is_stored)
         if is_under_way:
             standing = _unpack(call.notes[STANDING]) if STANDING in call.notes else self._judge(call)
             if call.ref.observe:
