@@ -157,6 +157,8 @@ def test_finds(kind, text):
         "save(last_name=other)\nlast_name: str\nfirst_name=given\ntoken = getAPIKeyFromAWSSecretsManager()",
         "100%25 of %c3 is %20s, 5%e4 or %ff%ff",
         "Sunny",
+        "Paris",
+        "Tell me about Paris",
         "It's Sunny in Paris today, with a high of 24.",
         "Plan a 3-day trip to Florence and Siena.",
         '{"location": "Austin", "forecast": ["Sunny"], "brand": "Calvin Klein", "language": "Julia"}',

@@ -19,7 +19,7 @@ class Listed(NamedTuple):
 LookUp = Callable[[str], Listed]
 
 # What a name's likeliest token needs, where mistakes are common.
-AMID_CODE, KOREAN, WITHIN_KOREAN_WORD = 0.8, 0.6, 0.95
+AMID_CODE, ALSO_A_CITY, KOREAN, WITHIN_KOREAN_WORD = 0.8, 0.7, 0.6, 0.95
 
 # One word that touches these is part of an identifier, a path, an address or a call.
 _CODE_BEFORE = re.compile(r"(?<=[\d_@#$\\])|(?<=/)(?<![A-Za-z]{2}/)|(?<=\w\.)(?<![DSM]r\.)(?<!ra\.)").match
@@ -97,6 +97,8 @@ def is_plausible(look_up: LookUp, text: str, start: int, end: int, chance: float
     if len(name) < 2 or _IS_CAMEL_CASE(name) or _CODE_BEFORE(text, start) or _CODE_AFTER(text, end):
         return False
     if _PATH_BEFORE(before[-24:]) or (len(words) == 1 and _is_thing(look_up, name, before, text[end : end + 60])):
+        return False
+    if chance < ALSO_A_CITY and name.istitle() and len(words) == 1 and look_up(name).city:
         return False
     if name.islower() and all(look_up(word).everyday for word in words):
         return False  # and it would then be masked wherever it stands
