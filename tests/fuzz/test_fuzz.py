@@ -50,9 +50,9 @@ def test_an_unreadable_answer_is_the_provider_s_fault_and_is_booked(serve, provi
 
 def test_an_answer_that_breaks_unmasking_is_the_provider_s_fault(serve, provider):
     provider.script = lambda received: Reply(
-        raw=spelled(ANSWERS["chat"] | {"new": "!1e999"}).replace(HOLE.encode(), b"")
+        raw=spelled(ANSWERS["chat"] | {"new": "!1e999"}).replace(HOLE.encode(), received.last_text.encode())
     )
-    response = serve().post(REQUESTS["chat"] | {"model": "m"})
+    response = serve().ask("ana@example.com")
     assert (response.status_code, response.json()["error"]["code"]) == (502, "provider_malformed")
 
 
