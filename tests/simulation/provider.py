@@ -36,6 +36,10 @@ class Response:
     def at_end(self):
         return not self._pieces
 
+    async def feed(self, take):
+        if data := await self.read():
+            take(data)
+
     async def read(self):
         if not self._pieces:
             return b""

@@ -50,7 +50,7 @@ class Engine:
             answer = await self._proceed(call)
             outlet.headers["x-rienda-cost"] = f"{dollars(call.cost):.9f}"
             rest = wire.render(call.request, answer)
-            await (outlet.frames(rest, last=True) if call.request.stream else outlet.document(rest))
+            await (outlet.last_frames(rest) if call.request.stream else outlet.document(rest))
         except Refusal as refusal:
             await _refuse(wire, outlet, refusal)
         except Exception:

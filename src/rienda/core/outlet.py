@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from typing import Protocol
 
+KEEP_ALIVE = b": keep-alive\n\n"
 EVENT_STREAM = {"content-type": "text/event-stream; charset=utf-8", "cache-control": "no-cache"}
 
 
@@ -13,6 +14,8 @@ class Sink(Protocol):
         """A write always follows at once."""
 
     def write(self, data: bytes, last: bool) -> Awaitable[None]: ...
+    def offer(self, data: bytes) -> bool:
+        """Writes a middle part of a stream, unless that would take waiting."""
 
 
 class Rewriter(Protocol):
@@ -37,12 +40,19 @@ class Outlet:
         self.started = False  # the status has gone
         self.spoken = False  # part of an answer has gone, so no other can take its place
 
-    def frames(self, frames: bytes, last: bool = False) -> Awaitable[None]:
+    def offer_frames(self, frames: bytes) -> bytes:
+        """Sends them if that takes no waiting. Otherwise it returns what the caller must `write`."""
         self.spoken = True
-        return self.write(self.rewriter.frames(frames, last) if self.rewriter else frames, last)
+        if self.rewriter:
+            frames = self.rewriter.frames(frames, False)
+        return b"" if not frames or (self.started and self._sink.offer(frames)) else frames
+
+    def last_frames(self, frames: bytes) -> Awaitable[None]:
+        self.spoken = True
+        return self.write(self.rewriter.frames(frames, True) if self.rewriter else frames, True)
 
     def keep_alive(self) -> Awaitable[None]:
-        return self.write(b": keep-alive\n\n")
+        return self.write(KEEP_ALIVE)
 
     def write(self, frames: bytes, last: bool = False) -> Awaitable[None]:
         if self.started:
@@ -74,3 +84,7 @@ class Collector:
 
     async def write(self, data: bytes, last: bool) -> None:
         self.body += data
+
+    def offer(self, data: bytes) -> bool:
+        self.body += data
+        return True

@@ -1,4 +1,4 @@
-"""Two things that ASGI has no cheap way to say: send these writes together, and tell me if the client hangs up."""
+"""What ASGI has no cheap way to do: send two writes together, write without awaiting, and hear of a hang-up."""
 
 import asyncio
 from collections.abc import Callable
@@ -24,6 +24,13 @@ class Connection:
             self._transport.write(data)
         else:
             self._transport.write(data)
+
+    def offer_chunk(self, data: bytes) -> bool:
+        """Of a chunked response that has begun. False if the client is behind, or gone."""
+        if self.is_closing() or self._transport.get_write_buffer_size():
+            return False
+        self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return True
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)

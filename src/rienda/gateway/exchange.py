@@ -92,6 +92,9 @@ class Exchange:
     def write(self, data: bytes, last: bool) -> Awaitable[None]:
         return self.send({"type": "http.response.body", "body": data, "more_body": not last})
 
+    def offer(self, data: bytes) -> bool:
+        return self.connection.offer_chunk(data)
+
     async def json(self, document: object, status: int = 200) -> None:
         await Outlet(self).whole(status, msgspec.json.encode(document), {})
 

@@ -59,6 +59,10 @@ class _Call:
         self.is_booked = last
         self._pass((data, last))
 
+    def offer(self, data: bytes) -> bool:
+        self._pass((data, False))
+        return True
+
     def response(self, body: httpx2.SyncByteStream | httpx2.AsyncByteStream) -> httpx2.Response:
         """Once the first part has come."""
         return httpx2.Response(self._status, headers=self._headers, stream=body)

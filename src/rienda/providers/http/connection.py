@@ -30,6 +30,7 @@ class Connection(asyncio.Protocol):
         self._parser = httptools.HttpResponseParser(self)
         self._inflater: zlib._Decompress | None = None
         self._waiter: asyncio.Future[None] | None = None
+        self._take: Callable[[bytes], bool] | None = None
         self._fault = ""
         self._unread = 0
         self._complete, self._keep_alive = True, False
@@ -44,17 +45,35 @@ class Connection(asyncio.Protocol):
 
     async def read(self) -> bytes:
         """Whatever has come of the body since the last read, waiting if nothing has. Empty at its end."""
-        while True:
-            data = b"".join(self._parts)
-            self._parts.clear()
-            if self._unread > MAX_UNREAD_BYTES and not self._fault:
-                self.transport.resume_reading()
-            self._unread = 0
-            if self._inflater:
-                data = self._inflated(self._inflater, data)
-            if data or self._complete:
-                return data
+        while not (data := self._unread_body()) and not self._complete:
             await self._change()
+        return data
+
+    async def feed(self, take: Callable[[bytes], bool]) -> None:
+        """Gives `take` the body as it comes, until it says False or the body ends. It may also return sooner.
+
+        `take` is called from the socket's own callback: waking a task for each chunk would cost a fifth more.
+        """
+        if self._give(take) and not self._complete:
+            self._take = take
+            try:
+                await self._change()
+            finally:
+                self._take = None
+
+    def _give(self, take: Callable[[bytes], bool]) -> bool:
+        while self._parts:
+            if (data := self._unread_body()) and not take(data):
+                return False
+        return True
+
+    def _unread_body(self) -> bytes:
+        data = b"".join(self._parts)
+        self._parts.clear()
+        if self._unread > MAX_UNREAD_BYTES and not self._fault:
+            self.transport.resume_reading()
+        self._unread = 0
+        return self._inflated(self._inflater, data) if self._inflater else data
 
     @property
     def at_end(self) -> bool:
@@ -107,11 +126,16 @@ class Connection(asyncio.Protocol):
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             return self._fail("what it sent isn't HTTP")
+        if self._take and not self._complete and self._waiter and not self._waiter.done():
+            try:
+                return None if self._give(self._take) else self._wake()
+            except Exception as error:
+                return self._waiter.set_exception(error)
         self._unread += len(data)
         if not self.status:
             if self._unread > MAX_HEAD_BYTES:
                 self._fail("its headers are too long")
-        elif self._unread > MAX_UNREAD_BYTES and not self._complete:
+        elif self._unread > MAX_UNREAD_BYTES and self._parts and not self._complete:
             self.transport.pause_reading()
         self._wake()
 
