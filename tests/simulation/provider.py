@@ -14,6 +14,7 @@ PRICE = {"input": 2.5, "output": 10}
 NANO_IN, NANO_OUT = 2500, 10_000
 TOKENS_A_SECOND = 300  # the fastest unseen reasoning that docs/guarantees.md allows for
 WRITES_ON = 1024  # tokens, after a hang-up
+OWN_LIMITS = {"m": 10**6, "spare": 4000}  # the settings tell of the second only
 FAULTS = ("unreachable", 429, 500, "silent", "cut", "garbled", "no_usage")
 
 
@@ -84,7 +85,7 @@ class Provider:
         chance = self._chance
         wanted = chance.choice((10, 10, 300, 3000))
         thought = 0 if chance.random() < 0.9 else 2500
-        written = min(wanted + thought, request.max_output or 10**6)
+        written = min(wanted + thought, request.max_output or OWN_LIMITS[request.model])
         thought = min(thought, written)
         calls = []
         if request.offers_tools and b'"none"' not in data and written > thought and wanted == 10:

@@ -24,7 +24,7 @@ from rienda.providers.transport import Transport
 from tests.simulation.agents import Agent, Shop
 from tests.simulation.audit import Books, audit
 from tests.simulation.machine import Machine
-from tests.simulation.provider import PRICE, Charge, Provider
+from tests.simulation.provider import OWN_LIMITS, PRICE, Charge, Provider
 
 MIDNIGHT = 20_000 * 86_400
 
@@ -39,7 +39,7 @@ def settings(chance, folder):
         "models": {
             "m": model
             | {"fallback": chance.choice(([], ["spare"])), "cache": chance.choice(("off",) * 4 + ("exact",))},
-            "spare": model | {"max_output_tokens": 4000},
+            "spare": model | {"max_output_tokens": OWN_LIMITS["spare"]},
         },
         "task_budget": {
             "max_estimated_cost": chance.choice((0.01, 0.04, 0.1, 0.5)),
