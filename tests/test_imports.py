@@ -20,8 +20,8 @@ with BackgroundGateway(load_policy("rienda.yaml")) as gateway:
 print(json.dumps(list(sys.modules)))
 """
 FEATURES = """cache.answers routing.chooser knowledge.finder evals.shadow guards.context.fitting telemetry.recorder
-    telemetry.sampler telemetry.alarms embedding.local tools.mcp_servers store.redis store.clickhouse privacy.names
-    dashboard sdk testing"""
+    telemetry.sampler telemetry.alarms embedding.local tools.mcp_servers store.redis store.clickhouse
+    privacy.names.tagger dashboard sdk testing"""
 LIBRARIES = """numpy faiss onnxruntime tokenizers tantivy jinja2 mcp redis sqlalchemy opentelemetry google.protobuf grpc
     cryptography pydantic deepeval presidio_analyzer genai_prices"""
 OPTIONAL = {f"rienda.{name}" for name in FEATURES.split()} | set(LIBRARIES.split())
@@ -31,7 +31,7 @@ OPTIONAL = {f"rienda.{name}" for name in FEATURES.split()} | set(LIBRARIES.split
     ("settings", "expected"),
     [
         ({"pii": {"entities": {"PERSON": False}}}, set()),
-        ({"context": {"max_tokens": 9000}}, {"rienda.guards.context.fitting", "rienda.privacy.names", "numpy"}),
+        ({"context": {"max_tokens": 9000}}, {"rienda.guards.context.fitting", "rienda.privacy.names.tagger", "numpy"}),
     ],
 )
 def test_a_gateway_imports_only_the_features_that_are_on(tmp_path, provider, settings, expected):
