@@ -16,6 +16,7 @@ decode_run = msgspec.json.Decoder(Run).decode
 _encode = msgspec.json.Encoder().encode
 
 KEPT_RUNS = 256
+MAX_INTEGER = 2**63 - 1  # of SQLite's
 
 FIND_CHECKPOINT = """
     select body, seq from anchors join checkpoints on seq = checkpoint where anchor = ? order by checkpoint desc limit 2
@@ -116,6 +117,8 @@ class SqliteBooks:
     def take_entry(self) -> Entry:
         """All that has changed since the last one. Whatever was handed out counts as changed."""
         entry, day = self._entry, self._day
+        if day and day.spent + day.held > MAX_INTEGER:  # in the journal, it would fail every later transaction
+            raise OverflowError("The amount is too large for the ledger.")
         entry.runs = [(run.id, run.owner, run.parent, _encode(run).decode()) for run in self._handed_out.values()]
         entry.day = (day.owner, day.number, day.spent, day.held) if day else None
         self._entry, self._handed_out, self._day = Entry(), {}, None

@@ -3,15 +3,17 @@
 import asyncio
 import logging
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from filelock import FileLock
 
 from rienda.core.errors import Refusal, SetupError
+from rienda.store import forks
 from rienda.store.journal import Journal
 
 T = TypeVar("T")
@@ -38,7 +40,7 @@ class Database:
         self._checkpointing: asyncio.Future[None] | None = None
         try:
             self._connection, self.journal = self._connect(), Journal(path)
-            with FileLock(path.with_suffix(".lock")):
+            with FileLock(path.with_suffix(".lock")), self._connection.in_use:
                 path.chmod(0o600)
                 self._connection.execute("pragma journal_mode = wal")
                 self._migrate()
@@ -46,15 +48,11 @@ class Database:
             advice = "Check that you can write it and its folder. If it is damaged, restore it or move it away."
             raise SetupError(f"Can't open {path}: {error}. {advice}") from None
         # Checkpoints sync the disk, so a thread does them. SQLite's own is left as a bound on the log's size.
-        self._connection.execute(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}")
-        self._connection.execute("pragma busy_timeout = 20")
+        with self._connection.in_use:
+            self._connection.executescript(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}; pragma busy_timeout = 20")
 
-    def _connect(self, check_same_thread: bool = True) -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            self.path, BUSY_S, isolation_level=None, check_same_thread=check_same_thread, cached_statements=256
-        )
-        connection.execute("pragma synchronous = normal")
-        return connection
+    def _connect(self) -> forks.Connection:
+        return forks.connect(self.path, BUSY_S, threading.RLock())
 
     def _migrate(self) -> None:
         run = self._connection.execute
@@ -63,16 +61,19 @@ class Database:
         scripts = {script.stem: script for script in sorted(MIGRATIONS.glob("*.sql"))}
         if newer := applied - scripts.keys():
             raise SetupError(f"{self.path} was written by a newer Rienda (migration {max(newer)}). Upgrade this one.")
+        if not applied:  # any journal that is here was another database's
+            self.journal.discard()
         for name, script in scripts.items():
             if name not in applied:
                 self._connection.executescript(
                     f"begin immediate; {script.read_text('utf-8')}; insert into migrations values ('{name}'); commit"
                 )
 
-    def impatient_connection(self) -> sqlite3.Connection:
-        """For any thread, under its user's own lock. It fails at once if another is writing."""
-        connection = self._connect(check_same_thread=False)
-        connection.executescript(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}; pragma busy_timeout = 0")
+    def impatient_connection(self, lock: AbstractContextManager[object]) -> sqlite3.Connection:
+        """For any thread that holds `lock`. It fails at once if another is writing."""
+        connection = forks.connect(self.path, BUSY_S, lock)
+        with lock:
+            connection.executescript(f"pragma wal_autocheckpoint = {MAX_LOG_PAGES}; pragma busy_timeout = 0")
         return connection
 
     async def catch_up(self) -> None:
@@ -83,7 +84,8 @@ class Database:
     def look(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """For look-ups by index: it runs on the loop."""
         try:
-            return work(self._connection)
+            with self._connection.in_use:
+                return work(self._connection)
         except sqlite3.OperationalError as error:
             raise unavailable(error) from error
 
@@ -97,8 +99,12 @@ class Database:
 
     async def _catch_up_if_possible(self) -> None:
         """On a full disk, the tables can still be read, and the journal keeps the rest."""
-        with suppress(Refusal):
+        was_failing = self._is_failing
+        try:
             await self.catch_up()
+        except Refusal as refusal:
+            if not was_failing:
+                log.warning("The latest calls may be missing from what is shown. %s", refusal)
 
     async def query(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """For whatever may take long: it runs in a thread, on a connection of its own."""
@@ -106,7 +112,8 @@ class Database:
         return await asyncio.to_thread(self._apart, work)
 
     def _apart(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        with closing(self._connect()) as connection:
+        connection = self._connect()
+        with connection.in_use, closing(connection):
             return work(connection)
 
     async def check(self) -> None:
@@ -123,10 +130,14 @@ class Database:
         return done
 
     def _flush(self, give_up: float) -> None:
+        with self._connection.in_use:
+            self._commit_queue(give_up)
+
+    def _commit_queue(self, give_up: float) -> None:
         batch, run = self._queue, self._connection.execute
         try:
             self.journal.begin(self._connection)
-        except sqlite3.Error as error:
+        except Exception as error:  # whatever it is, those who wait must hear of it
             if getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY and time.monotonic() < give_up:
                 asyncio.get_running_loop().call_later(RETRY_S, self._flush, give_up)
                 return
@@ -166,12 +177,15 @@ class Database:
         return outcome
 
     async def close(self) -> None:
-        await self._catch_up_if_possible()
+        for _ in range(2):  # once to move the journal's entries, and once more to drop them
+            if not self._is_failing:
+                await self._catch_up_if_possible()
         while self._queue:
             await asyncio.sleep(RETRY_S)
         if self._checkpointing:
             await self._checkpointing
-        self._connection.close()
+        with self._connection.in_use:
+            self._connection.close()
 
 
 def _resolve(batch: list[Write], outcomes: list[Any]) -> None:

@@ -43,30 +43,36 @@ unpack = msgspec.msgpack.Decoder(Entry).decode
 def write_out(connection: Connection, entries: Iterable[Entry]) -> None:
     """Each account is written once, and an attempt that both begins and ends here never becomes a hold."""
     runs, days, receipts, checkpoints = {}, {}, list[ReceiptRow](), []
-    begun: dict[str, tuple[str, Hold]] = {}
-    ended: list[Entry] = []
+    holds: dict[str, Hold] = {}
+    effects: dict[str, Hold] = {}  # an effect outlasts an attempt that fails, until the call's end is written
+    ended, freed = [], []
     for entry in entries:
         for run in entry.runs:
             runs[run[:2]] = run
         if entry.day:
             days[entry.day[:2]] = entry.day
         if entry.hold:
-            begun[entry.attempt] = entry.effect, entry.hold
-        elif entry.attempt and not begun.pop(entry.attempt, None):
-            ended.append(entry)
+            holds[entry.attempt] = entry.hold
+            if entry.effect:
+                effects[entry.effect] = entry.hold
+        else:
+            if entry.attempt and not holds.pop(entry.attempt, None):
+                ended.append((entry.attempt,))
+            if entry.effect and not effects.pop(entry.effect, None):
+                freed.append((entry.effect,))
         if entry.checkpoint:
             checkpoints.append(entry.checkpoint)
         receipts += entry.receipts
 
-    holds = [(attempt, hold.process, hold.amount, hold.pending) for attempt, (_, hold) in begun.items()]
-    effects = [(effect, hold.process, hold.sealed) for effect, hold in begun.values() if effect]
+    held = [(attempt, hold.process, hold.amount, hold.pending) for attempt, hold in holds.items()]
+    taken = [(effect, hold.process, hold.sealed) for effect, hold in effects.items()]
     for sql, rows in (
         (_SAVE_RUN, runs.values()),
         ("insert or replace into days values (?, ?, ?, ?)", days.values()),
-        ("delete from holds where id = ?", [(entry.attempt,) for entry in ended]),
-        ("delete from effects where effect = ?", [(entry.effect,) for entry in ended if entry.effect]),
-        ("insert into holds values (?, ?, ?, ?)", holds),
-        ("insert or replace into effects values (?, ?, ?)", effects),
+        ("delete from holds where id = ?", ended),
+        ("delete from effects where effect = ?", freed),
+        ("insert into holds values (?, ?, ?, ?)", held),
+        ("insert or replace into effects values (?, ?, ?)", taken),
         (INSERT_RECEIPT, receipts),
     ):
         if rows:

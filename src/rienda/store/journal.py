@@ -12,8 +12,8 @@ import struct
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import suppress
 from fcntl import LOCK_EX, LOCK_NB, LOCK_UN, flock
+from functools import partial
 from pathlib import Path
 from zlib import crc32
 
@@ -32,24 +32,36 @@ _LENGTH = struct.Struct("I")  # before each entry
 
 
 class Journal:
-    """Each connection has its own. Hold it with `with` to decide a step and `append` it."""
+    """Each connection has its own. `lock` it to decide a step and `append` it."""
 
     def __init__(self, database: Path) -> None:
-        self._file = os.open(f"{database}-tab", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
-        weakref.finalize(self, os.close, self._file).atexit = False
-        if (missing := SIZE - os.fstat(self._file).st_size) > 0:
-            os.write(self._file, bytes(missing))  # a sparse file would crash the process once the disk is full
-        self._map = mmap.mmap(self._file, SIZE)
+        path = Path(f"{database}-tab")
+        with open(path, "a+b", opener=partial(os.open, mode=0o600)) as file:
+            file.write(bytes(max(SIZE - file.tell(), 0)))  # a sparse file would crash the process once the disk is full
+            file.flush()
+            self._map = mmap.mmap(file.fileno(), SIZE)
+        self._file = os.open(path, os.O_RDWR)  # opened anew, since a child's copy of the map would keep its lock alive
+        self._close_file = weakref.finalize(self, os.close, self._file)
+        self._close_file.atexit = False
+        _journals.add(self)
         self._header = memoryview(self._map)[:_HEADER_BYTES].cast("Q")
         self._opened: int | None = None
 
-    def __enter__(self) -> bool:
-        """Whether it is ours. If so, nobody can change the tables until the block ends."""
+    def lock(self) -> bool:
+        """Whether it is ours. If so, nobody can change the tables until `unlock`. It never waits."""
         flock(self._file, LOCK_EX | LOCK_NB)
         return self.is_ours
 
-    def __exit__(self, *error: object) -> None:
+    def unlock(self) -> None:
         flock(self._file, LOCK_UN)
+
+    def disown(self) -> None:
+        """In a forked child. If the parent died in mid-step, its lock would last for as long as the child does."""
+        self._close_file()
+        self._file = -1
+
+    def discard(self) -> None:
+        self._header[_END], self._header[_STATE] = 0, _UNUSED
 
     def begin(self, connection: sqlite3.Connection) -> None:
         """In place of `begin immediate`, and with the same errors."""
@@ -77,15 +89,19 @@ class Journal:
             write_out(connection, map(unpack, _split(entries)))
             connection.execute("update journal set moved = ?", (header[_NUMBER],))
         else:  # entries are dropped only once they are known to be committed
-            header[_END], header[_STATE] = 0, _UNUSED
+            self.discard()
 
     def _wait_for_opener(self) -> None:
         """It may be in the middle of an entry."""
         give_up = time.perf_counter() + PATIENCE_S
         while time.perf_counter() < give_up:
-            with suppress(BlockingIOError), self:
+            try:
+                self.lock()
                 return
-            time.sleep(PATIENCE_S / 100)
+            except BlockingIOError:
+                time.sleep(PATIENCE_S / 100)
+            finally:
+                self.unlock()
         busy = sqlite3.OperationalError("database is locked")
         busy.sqlite_errorcode = sqlite3.SQLITE_BUSY
         raise busy
@@ -120,6 +136,17 @@ class Journal:
         self._map[start:end] = entry
         header[_END] = crc32(entry, checksum if length else header[_NUMBER]) << 32 | end - _HEADER_BYTES
         return True
+
+
+_journals: weakref.WeakSet[Journal] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for journal in _journals:
+        journal.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
 
 
 def _split(entries: bytes) -> Iterator[bytes]:

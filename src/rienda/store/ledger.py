@@ -116,8 +116,7 @@ class SqliteLedger:
     async def recover(self) -> None:
         while self._unsettled:
             await self.settle(self._unsettled.pop())
-        await self._database.catch_up()
-        holders = {process for (process,) in self._database.read("select distinct process from holds")}
+        holders = {process for (process,) in await self._database.read_ledger("select distinct process from holds")}
         for process in filter(self._process.has_died, holders - {self._process.id}):
             sql = "select amount, pending from holds where process = ?"
             for amount, pending in self._database.read(sql, (process,)):
@@ -153,7 +152,8 @@ class SqliteLedger:
         return await self._database.write(work)
 
     async def signal(self) -> int:
-        return await self._look(lambda books: books.signal)
+        """Only a commit changes it, so this leaves the journal to whoever has it."""
+        return int(self._database.read("select signal from switches")[0][0])
 
     async def halted(self, chain: Sequence[str]) -> Stop | None:
         return await self._look(

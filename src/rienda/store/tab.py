@@ -27,7 +27,7 @@ class Tab:
 
     def __init__(self, database: Database, process: str, now: Callable[[], float]) -> None:
         self._now, self._process, self._lock = now, process, threading.Lock()
-        self._journal, self._connection = Journal(database.path), database.impatient_connection()
+        self._journal, self._connection = Journal(database.path), database.impatient_connection(self._lock)
         self._books: SqliteBooks | None = None
         self.entries = 0  # since the journal was last opened
 
@@ -37,18 +37,23 @@ class Tab:
 
     def book(self, step: Callable[[SqliteBooks], T | None]) -> T | None:
         """A step that gives None is abandoned. The accounts in its answer go on changing with later steps."""
+        journal = self._journal
         with self._lock:
             books, self._books = self._books, None  # a step that is left half done has spoilt them
             try:
-                if not (books and self._journal.is_ours):
+                if not (books and journal.is_ours):
                     books = self._open(books)
-                with self._journal as is_ours:
-                    if is_ours and (done := step(books)) is not None and self._journal.append(pack(books.take_entry())):
-                        self._books = books
-                        self.entries += 1
-                        return done
-            except (sqlite3.OperationalError, BlockingIOError):  # somebody else is writing
+                if journal.lock() and (done := step(books)) is not None and journal.append(pack(books.take_entry())):
+                    self._books = books
+                    self.entries += 1
+                    return done
+            except (
+                sqlite3.Error,
+                BlockingIOError,
+            ):  # the transaction will wait, or say what is wrong
                 pass
+            finally:
+                journal.unlock()
         return None
 
     def look(self, find: Callable[[SqliteBooks], T]) -> tuple[T] | None:
@@ -63,7 +68,7 @@ class Tab:
 
     def reopen(self) -> None:
         """Moves the journal's entries into the tables, unless somebody else is writing."""
-        with self._lock, suppress(sqlite3.OperationalError):
+        with self._lock, suppress(sqlite3.Error):
             books, self._books = self._books, None
             self._books = self._open(books)
 
