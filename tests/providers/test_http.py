@@ -1,5 +1,6 @@
 """The way to a provider, against servers that answer in every way that HTTP allows, and some that it doesn't."""
 
+import asyncio
 import gzip
 import json
 import select
@@ -12,12 +13,16 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 import trustme
+import uvloop
+from yarl import URL
 
+from rienda.providers.http import Address, Client
 from tests.support import Gateway, eventually, write_policy
 
 TEXT = "¡hola! " * 400_000  # more than one read, and more than one step of inflating
 ANSWER = json.dumps({"choices": [{"message": {"content": TEXT}, "finish_reason": "stop"}]}).encode()
 OK = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\n"
+GZIPPED = OK + b"Content-Encoding: gzip\r\n"
 
 
 def sized(body, head=OK):
@@ -116,7 +121,8 @@ FORMS = {
     "sized": sized(ANSWER),
     "chunked": CHUNKED + chunks(ANSWER) + b"0\r\n\r\n",
     "with a trailer": CHUNKED + chunks(ANSWER) + b"0\r\nx-checksum: 1\r\n\r\n",
-    "gzipped": sized(gzip.compress(ANSWER), OK + b"Content-Encoding: gzip\r\n"),
+    "gzipped": sized(gzip.compress(ANSWER), GZIPPED),
+    "gzipped in parts": sized(gzip.compress(ANSWER[:9]) + gzip.compress(ANSWER[9:]), GZIPPED),
     "after early hints": b"HTTP/1.1 103 Early Hints\r\ncontent-encoding: gzip\r\n\r\n" + sized(ANSWER),
 }
 
@@ -146,7 +152,8 @@ FAULTS = {
     "cut in its headers": OK,
     "not HTTP": b"SSH-2.0-OpenSSH_9.2\r\n",
     "endless headers": OK + b"x: y\r\n" * 200_000 + b"\r\n" + ANSWER,
-    "not gzip": sized(ANSWER, OK + b"content-encoding: gzip\r\n"),
+    "endless trailers": CHUNKED + chunks(ANSWER) + b"0\r\n" + b"x: y\r\n" * 2_000_000 + b"\r\n",
+    "not gzip": sized(ANSWER, GZIPPED),
 }
 
 
@@ -198,3 +205,71 @@ def test_a_line_break_in_a_key_adds_no_header(start, monkeypatch):
     gateway = start.gateway((server := start.server()).url, api_key_env="MAIN_KEY")
     assert "line break" in gateway.ask().json()["error"]["message"]
     assert (server.seen, gateway.receipts()[0]["cost"]) == ([], 0)
+
+
+every_loop = pytest.mark.parametrize("run", [uvloop.run, asyncio.run], ids=["uvloop", "asyncio"])
+
+
+@every_loop
+@pytest.mark.parametrize("secure", [False, True], ids=["http", "https"])
+def test_a_slow_reader_gets_the_end_of_an_answer_whose_provider_has_left(start, authority, run, secure):
+    body = ANSWER[:400_000]
+    server = start.server(sized(body), True, authority.issue_cert("localhost") if secure else None)
+
+    async def read_slowly():
+        response, parts = await Client().post(Address(URL(server.url)), {}, b""), []
+        while not response.at_end:
+            await asyncio.sleep(0.05)
+            parts.append(await response.read())
+        response.abort()
+        return b"".join(parts)
+
+    assert run(read_slowly()) == body
+
+
+def test_calls_that_connect_together_share_one_look_up(start):
+    server, names = start.server(sized(b"{}")), []
+
+    async def burst():
+        loop, client = asyncio.get_running_loop(), Client()
+        look_up = loop.getaddrinfo
+        loop.getaddrinfo = lambda name, *rest, **options: names.append(name) or look_up(name, *rest, **options)
+        first, *others = [asyncio.create_task(client.post(Address(URL(server.url)), {}, b"")) for _ in range(4)]
+        loop.call_soon(first.cancel)
+        for response in await asyncio.gather(*others):
+            response.abort()
+
+    asyncio.run(burst())
+    assert names == ["localhost"]
+
+
+def test_a_query_reaches_the_provider_as_it_was_meant(start):
+    gateway = start.gateway((server := start.server()).url)
+    gateway.post({"model": "m", "messages": [{"role": "user", "content": "hi"}]}, "/v1/chat/completions?at=a%2Fb%26c")
+    assert dict(URL(server.seen[0][0]).query) == {"at": "a/b&c"}
+
+
+def test_a_proxy_that_is_no_url_costs_nothing(start, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://ana:secret@localhost:port")
+    gateway = start.gateway(start.server().url)
+    message = gateway.ask().json()["error"]["message"]
+    assert "http_proxy" in message and "secret" not in message
+    assert gateway.receipts()[0]["cost"] == 0
+
+
+@pytest.mark.parametrize("secure", [False, True], ids=["http", "https"])
+def test_a_refusal_that_comes_before_the_upload_is_over_is_heard(start, authority, monkeypatch, secure):
+    def refuse_at_once(handler):
+        handler.close_connection = True
+        handler.wfile.write(sized(b"{}", b"HTTP/1.1 413 Too Large\r\n"))
+
+    monkeypatch.setattr(Handler, "do_POST", refuse_at_once)
+    gateway = start.gateway(start.server(certificate=authority.issue_cert("localhost") if secure else None).url)
+    assert [gateway.ask("a " * 1_500_000, max_tokens=1).status_code for _ in range(10)] == [413] * 10
+    assert gateway.receipts()[0]["cost"] == 0
+
+
+def test_a_stream_s_trailers_are_bounded_too(start):
+    head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+    gateway = start.gateway(start.server(head + b"0\r\n" + b"x: y\r\n" * 500_000, closes=True).url)
+    assert "trailers are too long" in gateway.ask(stream=True).text

@@ -30,8 +30,8 @@ _PASSED_BACK = (
 
 @lru_cache(1024)
 def _address(base_url: str, path: str, query: str) -> Address:
-    base = URL(base_url)
-    return Address(base.with_path(base.path.rstrip("/") + path).with_query(query).update_query(base.query))
+    base, asked = URL(base_url), URL.build(query_string=query, encoded=True).query
+    return Address(base.with_path(base.path.rstrip("/") + path).with_query(asked).update_query(base.query))
 
 
 def _headers(call: ModelCall, target: Target) -> dict[str, str]:
@@ -68,9 +68,9 @@ class Transport:
     async def send(self, call: ModelCall) -> Answer:
         target, attempt, wire = call.target, call.attempt, call.request.wire
         assert target and attempt
-        address = _address(target.base_url, wire.path, call.caller.query if target.provider == call.home else "")
         response = None
         try:
+            address = _address(target.base_url, wire.path, call.caller.query if target.provider == call.home else "")
             response = await self._client.post(address, _headers(call, target), attempt.body)
             relay = Relay(call, attempt, response, self._now)
             if response.status != 200:
@@ -83,7 +83,7 @@ class Transport:
                 answer.body = None  # this server doesn't stream, so the wire makes the events
             return answer
         except Unreachable as error:
-            message = f"Can't connect to provider {target.provider} at {address.origin}: {error}."
+            message = f"Can't connect to provider {target.provider} at {URL(target.base_url).origin()}: {error}."
             raise ProviderError(502, "provider_unreachable", message) from None
         except Broken as error:
             message = f"The connection to provider {target.provider} broke: {error}."

@@ -25,7 +25,12 @@ _held = ExitStack()
 def connect(path: Path, busy_s: float, in_use: AbstractContextManager[object]) -> Connection:
     with _connecting:
         connection = sqlite3.connect(
-            path, busy_s, isolation_level=None, check_same_thread=False, factory=Connection, cached_statements=256
+            path,
+            timeout=busy_s,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=Connection,
+            cached_statements=256,
         )
         connection.in_use = in_use
         _all.add(connection)

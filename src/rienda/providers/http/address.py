@@ -33,7 +33,10 @@ class Address:
     def __init__(self, url: URL) -> None:
         self.url, self.origin = url, str(url.origin())
         proxy = proxy_for(self.origin)
-        self.proxy = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        try:
+            self.proxy = URL(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        except ValueError:
+            raise Unreachable(f"{url.scheme}_proxy, in the environment, is not a URL") from None
         self._for_proxy = _credentials(self.proxy, "proxy-authorization") if self.proxy else {}
         self._headers = {"host": url.host_port_subcomponent or ""} | _USUAL_HEADERS | _credentials(url, "authorization")
         target = url.raw_path_qs

@@ -6,6 +6,7 @@ import ssl
 from collections import deque
 from functools import cached_property, partial
 from time import monotonic
+from typing import Any
 
 from aiohappyeyeballs import start_connection
 from yarl import URL
@@ -21,6 +22,7 @@ NEXT_ADDRESS_AFTER_S = 0.25  # RFC 8305's figure
 class Client:
     def __init__(self) -> None:
         self._idle: dict[str, deque[Connection]] = {}  # by origin, the longest idle first
+        self._look_ups: dict[tuple[str | None, int | None], asyncio.Future[Any]] = {}  # those under way
         self._sweeper: asyncio.TimerHandle | None = None
 
     async def post(self, address: Address, headers: dict[str, str], body: bytes) -> Connection:
@@ -30,7 +32,7 @@ class Client:
         try:
             await connection.ask(head, body)
         except BaseException:
-            connection.transport.abort()
+            connection.abort()
             raise
         return connection
 
@@ -58,7 +60,7 @@ class Client:
     def _close_idle(self, since: float) -> None:
         for idle in self._idle.values():
             while idle and idle[0].idle_since <= since:
-                idle.popleft().transport.abort()
+                idle.popleft().abort()
         self._idle = {origin: idle for origin, idle in self._idle.items() if idle}
 
     @cached_property
@@ -68,42 +70,34 @@ class Client:
         return context
 
     async def _open(self, address: Address) -> Connection:
-        connection = Connection(partial(self._keep, address.origin))
+        connection, first = Connection(partial(self._keep, address.origin)), address.proxy or address.url
+        if first.scheme not in ("http", "https"):
+            raise Unreachable(f"{first.scheme} proxies aren't supported; use an HTTP one")
         try:
             async with asyncio.timeout(CONNECT_S):
-                if address.proxy and address.is_tunnelled:
-                    await self._tunnel(address.proxy, address, connection)
-                else:
-                    await self._dial(address.proxy or address.url, connection)
+                await self._dial(first, connection)
+                try:
+                    if first.scheme == "https":
+                        await connection.secure(self._tls, first.raw_host)
+                    if address.is_tunnelled:
+                        await connection.tunnel(address.open_tunnel())
+                        await connection.secure(self._tls, address.url.raw_host)
+                except BaseException:
+                    connection.abort()
+                    raise
         except (OSError, UnicodeError, Broken) as error:
             raise Unreachable(str(error) or f"no answer in {CONNECT_S} s") from None
         return connection
 
     async def _dial(self, url: URL, connection: Connection) -> None:
-        if url.scheme not in ("http", "https"):
-            raise OSError(f"{url.scheme} proxies aren't supported; use an HTTP one")
-        loop, secure = asyncio.get_running_loop(), url.scheme == "https"
-        places = await loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
-        opened = await start_connection(places, happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S)
+        """Calls that connect together share a look-up, or a burst would queue for the resolver's few threads."""
+        loop, place = asyncio.get_running_loop(), (url.raw_host, url.port)
+        if not (look_up := self._look_ups.get(place)):
+            look_up = self._look_ups[place] = asyncio.ensure_future(loop.getaddrinfo(*place, type=socket.SOCK_STREAM))
+            look_up.add_done_callback(lambda _: self._look_ups.pop(place))
+        opened = await start_connection(await asyncio.shield(look_up), happy_eyeballs_delay=NEXT_ADDRESS_AFTER_S)
         try:
-            tls, name = (self._tls, url.raw_host) if secure else (None, None)
-            await loop.create_connection(lambda: connection, sock=opened, ssl=tls, server_hostname=name)
+            await loop.create_connection(lambda: connection, sock=opened)
         except BaseException:
             opened.close()
             raise
-
-    async def _tunnel(self, proxy: URL, address: Address, connection: Connection) -> None:
-        outer = Connection(lambda _: None)
-        await self._dial(proxy, outer)
-        try:
-            await outer.ask(address.open_tunnel())
-            if outer.status >= 300:
-                raise OSError(f"the proxy answered {outer.status}")
-            inner = await asyncio.get_running_loop().start_tls(
-                outer.transport, connection, self._tls, server_hostname=address.url.raw_host
-            )
-        except BaseException:
-            outer.transport.abort()
-            raise
-        assert inner
-        connection.connection_made(inner)
