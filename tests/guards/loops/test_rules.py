@@ -11,6 +11,7 @@ from rienda.guards.loops.steps import Fingerprints
 from rienda.guards.loops.tally import Rules, Tally
 from rienda.guards.loops.texts import reports_failure, steady
 from rienda.policy import Policy
+from rienda.policy.tools import Tool
 
 
 @pytest.mark.parametrize(
@@ -114,9 +115,22 @@ def test_each_new_repetition_gets_a_warning_of_its_own():
 
 def test_an_agent_may_wait_in_one_step_and_look_in_the_next():
     sequence = ToolSequence(Policy())
-    for n in range(1, 20):
+    for n in range(1, 16):
         assert sequence.add("sleep", "10", "", now=n * 10.5) == ("", None)
         assert sequence.add("status", "{}", "pending", now=n * 10.5 + 0.1) == ("", None)
+
+
+@pytest.mark.parametrize("cycle", [1, 3])
+def test_slow_repeats_pass_for_polling_only_so_long_where_no_model_is_seen(cycle):
+    sequence = ToolSequence(Policy())
+    verdicts = [sequence.add("look", str(n % cycle), "Sunny", now=20 * n + 1) for n in range(45)]
+    assert not any(map(any, verdicts[:30])) and verdicts[-1].stop
+
+
+def test_polling_that_shows_progress_or_is_declared_has_no_such_end():
+    sequence = ToolSequence(Policy(tools={"inbox": Tool(polling=True)}))
+    assert not any(any(sequence.add("job", "{}", f"{n // 20} of 5", now=20 * n + 1)) for n in range(100))
+    assert not any(any(sequence.add("inbox", "{}", "empty", now=20 * n + 1)) for n in range(100, 200))
 
 
 def test_what_is_stored_on_each_turn_stays_small():

@@ -8,6 +8,10 @@ from rienda.guards.loops.tally import Rules, Tally, warning
 from rienda.guards.loops.texts import shape_of
 from rienda.policy import Policy
 
+# With no model in sight, a pause may be an agent that waits or a model that is slow. So it excuses only this many
+# repeats in a row.
+SLOW_REPEATS = 30
+
 
 class Verdict(NamedTuple):
     warning: str = ""  # to append to the result that the model will read
@@ -20,18 +24,19 @@ class ToolSequence:
     def __init__(self, policy: Policy) -> None:
         self._enabled, self._rules = policy.loops.enabled, Rules(policy.loops.max_repeats)
         self._prints, self._tally = Fingerprints(policy), Tally()
+        self._repeats = 0  # in a row
 
-    def add(
-        self, tool: str, arguments: str, result: str, failed: bool = False, now: float = 0, polling: bool | None = None
-    ) -> Verdict:
-        """`polling` is for a tool that is declared in code; the settings' word comes first."""
+    def add(self, tool: str, arguments: str, result: str, failed: bool = False, now: float = 0) -> Verdict:
         if not self._enabled:
             return Verdict()
         step, tally = self._prints.step(self._prints.call(tool, arguments), result, failed), self._tally
         if step.polling is None:
-            step.polling = polling
+            self._repeats = self._repeats + 1 if tally.knows(step) else 0
+            if self._repeats > SLOW_REPEATS:
+                step.polling = False
         sign = tally.add(step, self._rules, now)
         return Verdict(warning(sign) if sign else "", tally.stop(tool, shape_of(arguments)) if tally.stopped else None)
 
     def forgive(self) -> None:
         self._tally.forgive()
+        self._repeats = 0
