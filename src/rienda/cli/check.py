@@ -43,7 +43,8 @@ def _data(policy: Policy) -> str:
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         policy.fail(("data_dir",), f"is {folder}, which can't be written. Set it to a folder that can.")
-    return f"The ledger and receipts are kept in {folder}."
+    kept = "This machine's receipts" if policy.stores.state else "The ledger and receipts"
+    return f"{kept} are kept in {folder}."
 
 
 def _credentials(policy: Policy) -> list[str]:
