@@ -71,7 +71,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         ("task_budget: {max_estimated_cost: 0,5}", "a comma ends a value"),
         ("task_budget: {max_steps:2}", "Put a space after the colon"),
         ("max_steps: 3", "It belongs under `task_budget`."),
-        ("approval: true", "It belongs under `tools.NAME`."),
+        ("task_budget: {max_cost: 3}", "Did you mean `max_estimated_cost`?"),
+        ("models: {m: {max_tokens: 3}}", "Did you mean `max_output_tokens`? `max_tokens` itself belongs under"),
+        ("model: {m: {}}", "Did you mean `models`?"),
+        ("approval: true", "belongs under `tools.NAME`."),
         ("pii: false", "such as {enabled: …}"),
         ("pii:\n  allow: Ada Lovelace, Alan Turing", "must be a list, such as [one, another]"),
         (

@@ -12,7 +12,7 @@ from msgspec import inspect
 
 from rienda.core.errors import SetupError
 from rienda.policy import spelling, syntax
-from rienda.policy.section import BadSetting, Place, nearest
+from rienda.policy.section import BadSetting, Place, fuller, nearest
 
 T = TypeVar("T")
 
@@ -192,9 +192,12 @@ class Reader(Generic[T]):
             return " Put a space after the colon."
         if name.isdigit():
             return " Between braces a comma ends a value, so write numbers as 0.5 and 60000."
-        if homes := _homes(self._kind, name):
-            return f" It belongs under {' or '.join(homes)}."
-        return f" {nearest(name, names)}"
+        if not (homes := " or ".join(_homes(self._kind, name))):
+            return f" {nearest(name, names)}"
+        # Another section may have this very name for another purpose: `max_cost` is only an evaluation's.
+        if fuller(name, names) or f"{name}s" in names:
+            return f" {nearest(name, names)} `{name}` itself belongs under {homes}."
+        return f" It belongs under {homes}."
 
     def _scalar(self, node: yaml.ScalarNode, kind: inspect.Type, place: Place) -> Any:
         """None if it doesn't fit. Where text is wanted, `off` and `1.20` are taken as they were typed."""

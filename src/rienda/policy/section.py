@@ -27,12 +27,15 @@ class BadSetting(Exception):
         self.place, self.problem = place, problem
 
 
+def fuller(name: str, names: Iterable[str]) -> list[str]:
+    """Those with all its words: `max_cost` is spelled more like `max_steps`, but means `max_estimated_cost`."""
+    return [each for each in names if set(name.split("_")) < set(each.split("_"))]
+
+
 def nearest(name: str, names: Iterable[str]) -> str:
     """A sentence that offers the right name."""
     known = list(names)
     typed = name.lower().replace("-", "_")
-    # `max_cost` is spelled more like `max_steps`, but has its words from `max_estimated_cost`.
-    fuller = [each for each in known if set(typed.split("_")) < set(each.split("_"))]
-    if close := get_close_matches(typed, fuller, 1, 0.5) or get_close_matches(typed, known, 1, 0.5):
+    if close := get_close_matches(typed, fuller(typed, known), 1, 0.5) or get_close_matches(typed, known, 1, 0.5):
         return f"Did you mean `{close[0]}`?"
     return f"The choices are {', '.join(known)}." if known else "There are none yet."
