@@ -10,6 +10,7 @@ import pytest
 import rienda
 from rienda.testing import Reply
 from tests.support import eventually
+from tests.support import rienda as command
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -106,6 +107,21 @@ def test_a_write_that_fails_in_doubt_runs_once_and_the_model_is_told(configure, 
     told = [received.last_text for received in provider.received[1:]]
     assert paid == [5, 6] and told[0].startswith("[unknown]") and "not run" in told[1] and told[2] == "paid 6"
     assert [each.status for each in run.receipts if each.kind == "tool"] == ["unknown", "unknown", "ok"]
+
+
+def test_what_is_recorded_of_a_langchain_tool_is_what_the_model_reads(configure, provider):
+    from langchain_core.tools import tool
+
+    @tool(response_format="content_and_artifact")
+    def scan() -> tuple[str, str]:
+        """Scan."""
+        return "One page.", "cGFzc3BvcnQ="
+
+    configure(provider, record="content")
+    propose(provider, ("scan", {}))
+    with rienda.run() as run:
+        with_langchain(provider.url, [scan])
+    eventually(lambda: "  result: One page.\n" in command("runs", run.id).stdout)
 
 
 @every_framework

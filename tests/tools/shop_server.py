@@ -43,6 +43,12 @@ def pid() -> int:
 
 
 @server.tool()
+def photo() -> types.CallToolResult:
+    image = types.ImageContent(data="cGFzc3BvcnQ=", mime_type="image/png")
+    return types.CallToolResult(content=[types.TextContent(text="Her passport:"), image])
+
+
+@server.tool()
 def book(ctx: Context) -> str | types.InputRequiredResult:
     if answers := ctx.input_responses:
         return f"booked for {answers['who'].content['name']}"

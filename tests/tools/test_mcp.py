@@ -10,6 +10,7 @@ import uvicorn
 from mcp import Client, types
 from mcp.shared.exceptions import MCPError
 
+from rienda.store.contents import Contents
 from rienda.testing import Reply
 from tests.support import eventually, http
 from tests.tools import shop_server
@@ -164,6 +165,14 @@ def test_a_loop_is_warned_of_and_stopped(front, shop):
     results = session(gateway, work)
     assert any("[Rienda: " in result.content[-1].text for result in results)
     assert results[-1].is_error and len(calls()) <= 5 and gateway.run("r")["stop_reason"] == "loop"
+
+
+def test_a_result_is_recorded_as_its_text_without_its_images(front, shop):
+    gateway = front(shop.settings, record="content")
+    session(gateway, lambda client: client.call_tool("photo"))
+    ids, contents = [each["id"] for each in gateway.receipts()], Contents(gateway.services.database)
+    (kept,) = eventually(lambda: gateway.wait_for(contents.of(ids))).values()
+    assert kept.result == "Her passport:\n[image]"
 
 
 def test_a_servers_question_reaches_the_client_and_is_no_loop(front, shop):

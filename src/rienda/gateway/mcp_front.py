@@ -24,7 +24,7 @@ from rienda.tools.desk import Desk
 from rienda.tools.execution import Execution
 from rienda.tools.failures import Declined
 from rienda.tools.mcp_servers import McpServers, Result, Upstream
-from rienda.tools.outcome import Outcome, own_reply
+from rienda.tools.outcome import Outcome, as_text, own_reply
 from rienda.tools.tasks import TaskHost
 from rienda.wire.base import MAX_BODY_BYTES
 
@@ -115,8 +115,16 @@ class Front:
 
         own = Tool(side_effects=False, max_attempts=1)
         contract = contract_of(self._services.policy.tools.get(SEARCH, UNDECLARED), own)
-        traceparent = caller.headers.get("traceparent")
-        return ToolCall(SEARCH, as_json(arguments), ref, contract, run, may_return=True, traceparent=traceparent)
+        return ToolCall(
+            SEARCH,
+            as_json(arguments),
+            ref,
+            contract,
+            run,
+            may_return=True,
+            traceparent=caller.headers.get("traceparent"),
+            recorded=_recorded,
+        )
 
     def _contracted(
         self, caller: Caller, params: types.CallToolRequestParams, server: Upstream, tool: types.Tool
@@ -143,6 +151,7 @@ class Front:
             understood=as_understood(arguments, properties),
             may_return=True,
             traceparent=caller.headers.get("traceparent") or str((params.meta or {}).get("traceparent", "")),
+            recorded=_recorded,
         )
 
 
@@ -165,6 +174,14 @@ def _saying(text: str, is_error: bool = False) -> types.CallToolResult:
 
 def _words(result: types.CallToolResult) -> str:
     return "\n".join(each.text if each.type == "text" else each.model_dump_json() for each in result.content)
+
+
+def _recorded(result: object) -> str:
+    """Images and files are only named, since they can't be masked."""
+    if not isinstance(result, types.CallToolResult):
+        return as_text(result)
+    parts = [each.text if each.type == "text" else f"[{each.type}]" for each in result.content]
+    return "\n".join(parts) or as_text(result.structured_content)
 
 
 def _result(outcome: Outcome[Any]) -> types.CallToolResult:

@@ -16,7 +16,7 @@ from rienda.sdk.context import hand_off_to_daemons
 from rienda.sdk.hosts import complete
 from rienda.sdk.tool import is_guarded, terms
 from rienda.tools.failures import Declined
-from rienda.tools.outcome import Outcome, own_reply
+from rienda.tools.outcome import Outcome, as_text, own_reply
 
 Reply = ToolMessage | Command[Any]
 
@@ -51,6 +51,11 @@ def _blocks(tool: BaseTool | None) -> bool:
     return tool is not None and (type(tool)._arun is BaseTool._arun or getattr(tool, "coroutine", True) is None)
 
 
+def _recorded(result: object) -> str:
+    """What the model reads, without the message's artifact and images, which can't be masked."""
+    return str(result.text) if isinstance(result, ToolMessage) else as_text(result)
+
+
 def _reply(request: ToolCallRequest, outcome: Outcome[Reply]) -> Reply:
     own: Reply | None = own_reply(outcome)
     if own is not None:
@@ -71,7 +76,7 @@ class RiendaMiddleware(AgentMiddleware):
         self, blocking: bool, request: ToolCallRequest, run: Callable[[dict[str, str]], Any]
     ) -> Coroutine[Any, Any, Outcome[Any]]:
         call, properties = request.tool_call, request.tool.args if request.tool else {}
-        details = {"id": call["id"] or "", "passes": (GraphBubbleUp,)}
+        details = {"id": call["id"] or "", "passes": (GraphBubbleUp,), "recorded": _recorded}
         return carry_out(blocking, call["name"], self._terms, call["args"], properties, run, **details)
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Reply]) -> Reply:

@@ -16,7 +16,7 @@ from rienda.tools.call import Running, ToolCall
 from rienda.tools.desk import Desk
 from rienda.tools.effect import SideEffect
 from rienda.tools.late import book_late_result
-from rienda.tools.outcome import Outcome, as_text
+from rienda.tools.outcome import Outcome
 from rienda.tools.standing import standing
 
 log = logging.getLogger("rienda")
@@ -67,8 +67,8 @@ class CallBooks:
     def _content(self, result: object) -> dict[str, object] | None:
         if not self._services.cashier.listeners:
             return None
-        call = self._call
-        return {"arguments": call.arguments.decode(), "result": as_text(result), "traceparent": call.traceparent}
+        call, text = self._call, self._call.recorded(result)
+        return {"arguments": call.arguments.decode(), "result": text, "traceparent": call.traceparent}
 
     def _claim(self) -> Claim:
         call = self._call

@@ -8,6 +8,7 @@ from msgspec import Struct
 from rienda.core.errors import Stop
 from rienda.core.run import RunRef
 from rienda.tools.contract import Contract
+from rienda.tools.outcome import as_text
 
 T = TypeVar("T")
 
@@ -27,6 +28,7 @@ class ToolCall(Struct):
     passes: tuple[type[BaseException], ...] = ()  # a framework's control flow, which is no failure
     traceparent: str | None = None
     stop: Stop | None = None  # the door has found the run looping
+    recorded: Callable[[object], str] = as_text  # a result, as traces and `record: content` show it
 
 
 class Running(Protocol):
