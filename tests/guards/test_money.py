@@ -85,7 +85,15 @@ def test_a_limit_is_never_raised_above_what_was_asked_or_the_model_allows(serve,
     gateway = serve(models=models)
     gateway.ask(max_tokens=7)
     gateway.ask()
-    assert [received.request.max_output for received in provider.received] == [7, None]
+    assert [received.request.max_output for received in provider.received] == [7, 2000]
+
+
+def test_a_model_s_limit_that_is_set_too_low_lets_no_cap_be_passed(serve, provider):
+    provider.script = lambda received: Reply(output_tokens=100_000)
+    models = {"m": provider.settings()["models"]["m"] | {"max_output_tokens": 100}}
+    answer = serve(models=models, task_budget={"max_estimated_cost": 0.02}).ask()
+    assert (answer.status_code, answer.headers.get("x-rienda-stop")) == (200, None)
+    assert provider.bill <= 0.02
 
 
 def test_a_model_that_refuses_our_guess_at_its_limit_is_asked_again_with_a_modest_one(serve, provider):

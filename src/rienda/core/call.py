@@ -50,7 +50,7 @@ class Target(Struct):
     max_output: int | None  # None if nobody knows
     limit_field: str  # what Chat Completions calls the output limit here
     timeout_s: float
-    limit_is_guessed: bool = False
+    limit_is_unproven: bool = False  # `max_output` is a guess or a setting, so only sending it makes it true
 
 
 class Attempt(Struct):

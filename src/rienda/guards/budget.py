@@ -44,11 +44,11 @@ class Budget:
             guessed = not call.request.max_output and not target.max_output and target.price.rates(0).output
             if not (guessed and error.status == 400 and _NAMES_THE_LIMIT(error.body or b"")):
                 raise
-        target.max_output, target.limit_is_guessed = MODEST_MAX_OUTPUT, True
+        target.max_output, target.limit_is_unproven = MODEST_MAX_OUTPUT, True
         try:
             return await self._attempt(call, target, send)
         except ProviderError:
-            target.max_output, target.limit_is_guessed = None, False  # that wasn't the cause
+            target.max_output, target.limit_is_unproven = None, False  # that wasn't the cause
             raise
 
     def _claim(self, call: ModelCall) -> Claim:
@@ -104,7 +104,7 @@ class Budget:
             _count(receipt, answer.usage, target)
         elif request.wire.billed:
             _estimate(receipt, grant, worst, _written(f"{answer.text}{answer.reasoning}{answer.calls or ''}", seconds))
-        if limit and answer.finish == "length" and not call.exiting:
+        if answer.finish == "length" and limit and limit != target.max_output and not call.exiting:
             call.outlet.headers["x-rienda-stop"], stop = "cost", grant.last_money
             if answer.calls:
                 answer.edit([])
@@ -189,8 +189,8 @@ class Budget:
 
 
 def _limit_to_send(call: ModelCall, target: Target, tokens: int) -> int | None:
-    """None if the provider will stop there by itself, or if output is free. A guess has to be sent to be true."""
-    natural = call.request.max_output or (None if target.limit_is_guessed else target.max_output)
+    """None if the provider will stop there by itself, or if output is free."""
+    natural = call.request.max_output or (None if target.limit_is_unproven else target.max_output)
     binding = call.exiting or (target.price.rates(0).output and not call.ref.observe)
     return tokens if tokens and binding and tokens != natural else None
 

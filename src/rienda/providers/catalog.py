@@ -90,6 +90,7 @@ class Catalog:
             listed.max_output_tokens or max_output(name),
             "max_completion_tokens" if _NEWER_LIMIT_FIELD(f"{base_url} {name}") else "max_tokens",
             listed.timeout_ms / 1000,
+            limit_is_unproven=bool(listed.max_output_tokens),
         )
 
     async def _price(self, model: str, name: str, base_url: str) -> Price:
