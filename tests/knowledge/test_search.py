@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import httpx2
 import pytest
@@ -247,6 +248,29 @@ def test_the_sdk_searches_as_the_run(base, salaries):
         assert [Path(each.source).stem for each in asyncio.run(in_a_loop())] == ["Sales1"]
     finally:
         runtime.close()
+
+
+SEARCHES_IN_A_DAEMON = """
+import os, sys, rienda
+def found():
+    with rienda.run(department="hr", clearance=1):
+        return len(rienda.search("salary"))
+found()
+ready, told = os.pipe()
+if os.fork():
+    os.read(ready, 1), sys.exit()
+found(), os.write(told, b"."), input()
+print(found(), flush=True), os._exit(0)
+"""
+
+
+def test_a_forked_child_follows_the_documents_after_its_parent_has_left(base):
+    base.write({"old.txt": "The old salary.", "new.txt": "The new salary."})
+    base.add("old.txt")
+    with Popen([sys.executable, "-c", SEARCHES_IN_A_DAEMON], stdin=PIPE, stdout=PIPE) as parent:
+        parent.wait(60)
+        base.add("new.txt")
+        assert parent.communicate(b"\n", 60)[0] == b"2\n"
 
 
 def test_a_passage_cannot_break_out_of_its_tag():

@@ -83,15 +83,16 @@ class Library:
     def __init__(self, path: Path, mapped: bool = False) -> None:
         self._file = sidecar.connect(path, Path(__file__).with_suffix(".sql").read_text("utf-8"))
         self._run, self.close = self._file.execute, self._file.close
-        self._file.executescript(
-            f"""pragma foreign_keys = on; pragma secure_delete = on; pragma temp_store = file;
-            pragma mmap_size = {MAPPED_BYTES if mapped else 0};
-            create temp table staged (digest blob unique, location text, terms blob, text text)"""
-        )
+        with self._file.in_use:
+            self._file.executescript(
+                f"""pragma foreign_keys = on; pragma secure_delete = on; pragma temp_store = file;
+                pragma mmap_size = {MAPPED_BYTES if mapped else 0};
+                create temp table staged (digest blob unique, location text, terms blob, text text)"""
+            )
 
     @contextmanager
     def transaction(self, mode: str = "immediate") -> Iterator[None]:
-        with self._file:
+        with self._file.in_use, self._file:
             self._run(f"begin {mode}")
             yield
 

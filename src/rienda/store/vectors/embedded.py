@@ -11,7 +11,7 @@ from typing import TypeVar
 import faiss
 import numpy as np
 
-from rienda.store import sidecar
+from rienda.store import forks, sidecar
 from rienda.store.vectors import Floats, Match, unavailable
 from rienda.store.vectors.fixed import to_fixed
 from rienda.store.vectors.shelf import ROWS_AT_ONCE, Shelf
@@ -35,7 +35,7 @@ class EmbeddedVectors:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._thread = ThreadPoolExecutor(1, "rienda-vectors", lambda: faiss.omp_set_num_threads(1))
-        self._connection: sqlite3.Connection | None = None
+        self._connection: forks.Connection | None = None
         self._scopes: dict[str, dict[int, Shelf]] = {}
         self._labels: dict[int, tuple[str, int]] = {}
         self._seen = 0
@@ -88,7 +88,8 @@ class EmbeddedVectors:
     async def _run(self, work: Callable[[sqlite3.Connection], T], mode: str) -> T:
         def atomically() -> T:
             try:
-                with self._connection or self._connect() as file:
+                file = self._connection or self._connect()
+                with file.in_use, file:
                     file.execute(f"begin {mode}")
                     return work(file)
             except (sqlite3.Error, OSError) as error:
@@ -96,7 +97,7 @@ class EmbeddedVectors:
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, atomically)
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> forks.Connection:
         self._connection = sidecar.connect(self._path, SCHEMA)
         return self._connection
 
