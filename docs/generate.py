@@ -58,6 +58,7 @@ PAGES = {
     "prompts": ["prompts_dir"],
     "evals": ["evals"],
     "shadow": ["models.NAME.shadow"],
+    "reports": ["telemetry.review_sample"],
     "tracing": ["record", "telemetry"],
     "clickhouse": ["stores.receipts"],
     "scaling": ["stores"],
