@@ -25,6 +25,8 @@ from yarl import URL
 
 from rienda.providers.http import Address, Client  # the lightest at hand: the load shares the machine
 
+OPENING_S = 0.5  # of each round, while its connections open, is not counted
+
 
 async def latencies_ms(url: str, rate: int, seconds: float, seed: int) -> list[float]:
     chance, client, address = random.Random(seed), Client(), Address(URL(f"{url}/v1/chat/completions"))
@@ -35,12 +37,14 @@ async def latencies_ms(url: str, rate: int, seconds: float, seed: int) -> list[f
         response = await client.post(address, HEADERS, body)
         while await response.read():
             pass
-        taken.append((perf_counter() - began) * 1000)
+        if began > counted_from:
+            taken.append((perf_counter() - began) * 1000)
         response.release()
         assert response.status == 200
 
     bodies = [question(chance) for _ in range(int(rate * seconds))]
     due = perf_counter()
+    counted_from = due + OPENING_S
     async with asyncio.TaskGroup() as asking:
         for body in bodies:
             due += chance.expovariate(rate)
