@@ -98,6 +98,12 @@ def test_half_an_emoji_that_a_client_cut_through_does_not_end_the_run(serve, pro
     assert provider.received[0].last_text == "🙂 cut \ufffd, \\ud83d"
 
 
+def test_a_body_from_a_file_with_a_byte_order_mark_is_read(serve, provider):
+    body = '{"model": "m", "messages": [{"role": "user", "content": "año"}]}'.encode("utf-8-sig")
+    assert serve().post(body).status_code == 200
+    assert provider.received[0].last_text == "año"
+
+
 def test_no_wrong_shape_is_a_fault_of_ours(serve):
     gateway, chance = serve(), random.Random(1)
     odd = [

@@ -10,7 +10,8 @@ from msgspec import Struct
 
 from rienda.core.conversation import ToolCall
 from rienda.core.money import Nano, nano, show_money
-from rienda.evals.texts import NOT_JSON, as_json, as_text, same, same_value, short
+from rienda.core.text import as_text
+from rienda.evals.texts import NOT_JSON, as_json, same, same_value, short
 from rienda.policy.section import Dollars, Share
 from rienda.policy.spelling import number, plain, yes_or_no
 

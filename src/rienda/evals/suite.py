@@ -11,9 +11,10 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_64_hexdigest
 
 from rienda.core.errors import SetupError
+from rienda.core.text import as_text
 from rienda.evals.checks import READERS, THRESHOLDS, Check, Rubric
 from rienda.evals.columns import PARTS
-from rienda.evals.texts import as_json, as_text, short
+from rienda.evals.texts import as_json, short
 from rienda.policy.reader import MAX_FILE_MB, Reader
 from rienda.policy.rows import TABLE_SUFFIXES, Row, csv_rows, json_rows, read_text
 from rienda.policy.section import Dollars, Section, Share, nearest

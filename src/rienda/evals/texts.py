@@ -24,14 +24,6 @@ def as_json(text: str) -> Any:
         return NOT_JSON
 
 
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=_fields_of).decode()
-
-
-def _fields_of(value: Any) -> Any:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
-
-
 def same_value(one: Any, other: Any) -> bool:
     """As JSON: Python takes true for 1."""
     if isinstance(one, dict) and isinstance(other, dict):

@@ -13,6 +13,7 @@ from mcp.shared.exceptions import MCPError
 from rienda import __version__, knowledge
 from rienda.core.call import Caller
 from rienda.core.errors import Refusal
+from rienda.core.text import as_text
 from rienda.gateway.exchange import Event, Exchange
 from rienda.gateway.mcp_loops import Loops
 from rienda.policy.tools import Tool
@@ -24,7 +25,7 @@ from rienda.tools.desk import Desk
 from rienda.tools.execution import Execution
 from rienda.tools.failures import Declined
 from rienda.tools.mcp_servers import McpServers, Result, Upstream
-from rienda.tools.outcome import Outcome, as_text, own_reply
+from rienda.tools.outcome import Outcome, own_reply
 from rienda.tools.tasks import TaskHost
 from rienda.wire.base import MAX_BODY_BYTES
 

@@ -11,12 +11,13 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
+from rienda.core.text import as_text
 from rienda.integrations.proposed import carry_out
 from rienda.sdk.context import hand_off_to_daemons
 from rienda.sdk.hosts import complete
 from rienda.sdk.tool import is_guarded, terms
 from rienda.tools.failures import Declined
-from rienda.tools.outcome import Outcome, as_text, own_reply
+from rienda.tools.outcome import Outcome, own_reply
 
 Reply = ToolMessage | Command[Any]
 

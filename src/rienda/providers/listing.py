@@ -1,9 +1,11 @@
-"""Asks the provider which models it has, when the policy lists none."""
+"""Which models there are: those of the policy, or else the provider's."""
+
+from typing import Any
 
 import aiohttp
 
 from rienda.core.call import Caller
-from rienda.core.errors import ProviderError
+from rienda.core.errors import ProviderError, Refusal
 from rienda.policy import Policy
 from rienda.providers.catalog import endpoint_of
 from rienda.providers.proxy import proxy_for
@@ -11,7 +13,23 @@ from rienda.providers.proxy import proxy_for
 _PASSED = ("authorization", "x-api-key", "api-key", "anthropic-version")
 
 
-async def provider_models(policy: Policy, caller: Caller, anthropic: bool) -> list[str]:
+async def models_at(route: str, policy: Policy, caller: Caller, anthropic: bool) -> dict[str, Any]:
+    """The answer to /models or /models/NAME. Each entry has the fields of both OpenAI's and Anthropic's."""
+    names = list(policy.models) or await _provider_models(policy, caller, anthropic)
+    if wanted := route.removeprefix("/models").strip("/"):
+        if wanted not in names:
+            raise Refusal(404, "model_not_found", f"There is no model named {wanted}.")
+        return _entry(wanted)
+    ends = {"first_id": names[0], "last_id": names[-1]} if names else {}
+    return {"object": "list", "data": [_entry(name) for name in names], "has_more": False, **ends}
+
+
+def _entry(name: str) -> dict[str, Any]:
+    openai = {"id": name, "object": "model", "owned_by": "rienda", "created": 0}
+    return openai | {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
+
+
+async def _provider_models(policy: Policy, caller: Caller, anthropic: bool) -> list[str]:
     if (name := policy.provider_of("", "messages" if anthropic else "chat")) is None:
         return []
     base_url, key = endpoint_of(policy, name, caller)

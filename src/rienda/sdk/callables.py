@@ -13,10 +13,11 @@ from typing import Any
 from rienda.core.conversation import ToolCall
 from rienda.core.errors import SetupError
 from rienda.core.money import nano, show_money
+from rienda.core.text import as_text
 from rienda.evals.checks import Output
 from rienda.evals.subjects import NoAnswer, matched
 from rienda.evals.suite import Case, Suite
-from rienda.evals.texts import as_text, short
+from rienda.evals.texts import short
 from rienda.policy.spelling import snake_case
 from rienda.sdk.context import Daemons
 from rienda.sdk.runs import Run

@@ -12,6 +12,7 @@ from rienda.core.conversation import Message, ToolCall, ToolResult
 from rienda.core.receipt import Receipt
 from rienda.core.request import Answer, Wire
 from rienda.core.run import Run
+from rienda.core.text import as_text
 from rienda.store.contents import Content, Passage, Said
 
 MAX_TEXT = 32_000  # characters
@@ -68,13 +69,9 @@ def _note_prompt(exchange: Exchange, call: ModelCall) -> None:
     new = min(len(call.history.nodes) - call.first_new + asks_for_account, MAX_MESSAGES)
     exchange.items = [item.copy() for item in request.items[-new:]] if new else []
     if request.wire.name == "embeddings":
-        exchange.embedded = _as_text(request.fields["input"])
+        exchange.embedded = as_text(request.fields["input"])
     elif not call.checkpoint and (instructions := request.fields.get("system") or request.fields.get("instructions")):
         exchange.instructions = Raw(msgspec.json.encode({"role": "user", "content": instructions}))
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
 
 
 class _Keeper:
@@ -84,7 +81,7 @@ class _Keeper:
         self._mask, self._room = mask, MAX_STEP
 
     async def text(self, value: object, masked: bool = False) -> str:
-        text, limit = _as_text(value), min(MAX_TEXT, self._room)
+        text, limit = as_text(value), min(MAX_TEXT, self._room)
         kept = text[: limit + MASKED_BEYOND] if limit else ""
         if kept and not masked:
             kept = await self._mask(kept.encode(errors="replace").decode())

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from rienda.core.errors import Stop
 from rienda.core.run import RunRef
+from rienda.core.text import as_text
 from rienda.tools.contract import Contract
-from rienda.tools.outcome import as_text
 
 T = TypeVar("T")
 

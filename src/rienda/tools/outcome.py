@@ -3,28 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-import msgspec
-
 from rienda.core.receipt import Status
+from rienda.core.text import as_text
 from rienda.tools.failures import Declined
 
 T = TypeVar("T")
-
-
-def _plain(value: Any) -> Any:
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
-
-
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
-
-
-def as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    try:
-        return _encode(value).decode()
-    except (TypeError, ValueError, RecursionError):
-        return repr(value)
 
 
 @dataclass(slots=True)

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from codecs import BOM_UTF8
 from typing import Any, TypeVar
 
 import msgspec
@@ -117,7 +118,7 @@ class BaseWire(ABC):
 
     def parse(self, body: bytes) -> Request:
         try:
-            fields = _read_body(body)
+            fields = _read_body(body.removeprefix(BOM_UTF8))
             model = field(fields, "model", str) or ""
             if not model and "prompt" not in fields:
                 raise bad_request("The request names no `model`.")
