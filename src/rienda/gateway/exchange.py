@@ -14,7 +14,7 @@ from rienda.gateway.identity import Doorkeeper
 from rienda.gateway.load import Load
 from rienda.services import Services
 from rienda.wire import CHAT, MESSAGES
-from rienda.wire.base import MAX_BODY_BYTES
+from rienda.wire.base import MAX_BODY_BYTES, body_too_large
 
 if TYPE_CHECKING:
     from rienda.gateway.connection import Connection
@@ -65,7 +65,7 @@ class Exchange:
 
     async def body(self) -> bytes:
         if int(self.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            raise _too_large()
+            raise body_too_large()
         if self.headers.get("content-encoding", "identity") != "identity":
             raise Refusal(415, "unsupported_encoding", "Rienda doesn't read compressed requests. Send plain JSON.")
         parts, load = [], self.load
@@ -78,7 +78,7 @@ class Exchange:
             self.held_bytes += len(part)
             load.bytes_left -= len(part)
             if self.held_bytes > MAX_BODY_BYTES:
-                raise _too_large()
+                raise body_too_large()
             if load.bytes_left < 0:
                 raise load.shed("bytes of requests in memory", "--max-request-mb")
             if not event.get("more_body"):
@@ -114,7 +114,3 @@ class Exchange:
                 while self.unread:
                     self.unread = (await self.receive()).get("more_body", False)
         await self.write(b"", last=True)
-
-
-def _too_large() -> Refusal:
-    return Refusal(413, "request_too_large", f"The request's body is over the limit of {MAX_BODY_BYTES // 2**20} MB.")

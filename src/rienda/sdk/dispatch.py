@@ -15,7 +15,7 @@ from rienda.providers.listing import models_at
 from rienda.sdk.gateways import Gateways
 from rienda.services import Services
 from rienda.wire import CHAT, MESSAGES, WIRES
-from rienda.wire.base import MAX_BODY_BYTES
+from rienda.wire.base import MAX_BODY_BYTES, body_too_large
 
 if TYPE_CHECKING:
     from rienda.sdk.runs import Run
@@ -46,7 +46,7 @@ async def _answer_here(services: Services, own: Caller, request: httpx2.Request,
     route, anthropic = address.route, "anthropic-version" in request.headers
     try:
         if len(request.content) > MAX_BODY_BYTES:
-            raise Refusal(413, "request_too_large", f"The request is over {MAX_BODY_BYTES // 2**20} MB.")
+            raise body_too_large()
         caller = await _caller(services, own, request, address.base_url)
         if route in WIRES and request.method == "POST":
             await services.engine.handle(WIRES[route], request.content, caller, sink)

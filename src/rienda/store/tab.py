@@ -47,11 +47,8 @@ class Tab:
                     self._books = books
                     self.entries += 1
                     return done
-            except (
-                sqlite3.Error,
-                BlockingIOError,
-            ):  # the transaction will wait, or say what is wrong
-                pass
+            except (sqlite3.Error, BlockingIOError):
+                pass  # the transaction will wait, or say what is wrong
             finally:
                 journal.unlock()
         return None

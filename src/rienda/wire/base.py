@@ -31,6 +31,10 @@ _TOO_DEEP = "The request's JSON is nested too deep."
 _ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 
 
+def body_too_large() -> Refusal:
+    return Refusal(413, "request_too_large", f"The request's body is over the limit of {MAX_BODY_BYTES // 2**20} MB.")
+
+
 def _read_body(body: bytes) -> Json:
     try:
         return _decode_body(body)
